@@ -1,0 +1,1 @@
+"""Probabilistic graphical models: write or open one, and ask it questions."""

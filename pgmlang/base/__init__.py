@@ -1,0 +1,1 @@
+"""Source spans, errors, files and the kernel decorator."""

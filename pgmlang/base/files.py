@@ -1,0 +1,74 @@
+"""Reading users' files, writing ours, and finding what ships with the package."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from pgmlang.base.errors import DataError
+
+MAX_FILE_BYTES = 1 << 29
+
+
+def format_suffix(path: Path) -> str:
+    """The ending that names a file's format: `.bif` for `Alarm.BIF.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's contents, unpacked if its name ends in `.gz`."""
+    import gzip
+    import zlib
+
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            contents = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise DataError(f"cannot read {path}: {_cause(error)}") from None
+    if len(contents) > MAX_FILE_BYTES:
+        raise DataError(f"{path} holds more than the limit of {MAX_FILE_BYTES >> 20} MB")
+    return contents
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file's text, with every line ending in a plain line feed."""
+    import io
+
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DataError(f"{path}:{line}: this is not UTF-8 text", hint="save it as UTF-8") from None
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only once the block has ended without error."""
+    final = path.resolve()
+    draft = final.with_name(f".{final.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        if final.exists() and not final.is_file():  # a device or a pipe must not be replaced
+            with final.open("wb") as file:
+                yield file
+            return
+        with draft.open("xb") as file:
+            if final.exists():
+                draft.chmod(final.stat().st_mode)
+            yield file
+        draft.replace(final)
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {_cause(error)}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def shipped(folder: str) -> Path:
+    """`grammar` or `stdlib`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def _cause(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).lower()

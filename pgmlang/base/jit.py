@@ -1,0 +1,58 @@
+"""Hands kernels to Numba. Importing this module is what a small run avoids."""
+
+import contextlib
+import marshal
+import threading
+import zlib
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, cast
+
+import numba
+from numba.core.caching import FunctionCache
+
+from pgmlang.base.kernel import Kernel, P, R, policy
+
+_lock = threading.RLock()
+
+
+class _ForgivingCache(FunctionCache):  # type: ignore[misc]
+    """A disk cache whose damage or absence costs time and nothing else."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            found = super().load_overload(signature, context)
+        except Exception:
+            found = None
+            with contextlib.suppress(OSError):
+                self.flush()
+        if found is None and policy.on_compile:
+            policy.on_compile()
+        return found
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(signature, result)
+
+
+def compile_kernel(kernel: Kernel[P, R]) -> Callable[P, R]:
+    """The kernel's dispatcher, made from a copy of it that sees its callees compiled."""
+    with _lock:
+        if kernel.dispatcher is None:
+            source = cast(FunctionType, kernel.function)
+            names = dict(source.__globals__)
+            # Numba notices edits to this file alone, so the callees' code goes into the cache key.
+            stamp = zlib.crc32(marshal.dumps(source.__code__.co_code, 0))
+            for name in source.__code__.co_names:
+                if isinstance(names.get(name), Kernel):
+                    names[name] = compile_kernel(names[name])
+                    stamp = zlib.crc32(names[name].stamp, stamp)
+            copy = FunctionType(source.__code__, names, source.__name__, source.__defaults__)
+            copy.__qualname__ = f"{source.__qualname__}_{stamp:08x}"
+            options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+            dispatcher = numba.jit(nopython=True, **options | kernel.options)(copy)
+            dispatcher.stamp = marshal.dumps((source.__code__.replace(co_filename=""), stamp), 0)
+            with contextlib.suppress(RuntimeError):  # raised when no folder can be written
+                dispatcher._cache = _ForgivingCache(copy)
+            kernel.dispatcher = dispatcher
+        return kernel.dispatcher

@@ -1,0 +1,1 @@
+"""Expression nodes, their constructors and a NumPy evaluator."""

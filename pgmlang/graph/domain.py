@@ -1,0 +1,61 @@
+"""The values that an element can take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats
+from pgmlang.expr.nodes import Kind
+
+State: TypeAlias = bool | int | float | str
+DomainKind: TypeAlias = Literal[
+    "bool", "labels", "integers", "int", "real", "positive", "probability", "simplex", "covariance"
+]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A type. `bool`, `labels` and `integers` (a range, or ascending values) list their states.
+
+    Inside the graph every value is a *number*: 0 or 1 for `bool`, the position of a label, and
+    the value itself for everything else.
+    """
+
+    kind: DomainKind
+    states: Sequence[State] = ()
+
+    @property
+    def finite(self) -> bool:
+        return self.kind in ("bool", "labels", "integers")
+
+    @property
+    def number_kind(self) -> Kind:
+        if self.kind == "bool":
+            return "bool"
+        return "int" if self.finite or self.kind == "int" else "real"
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """The number of each state."""
+        if isinstance(self.states, range):
+            return np.arange(self.states.start, self.states.stop, dtype=np.float64)
+        if self.kind == "labels":
+            return np.arange(len(self.states), dtype=np.float64)
+        return np.array(self.states, np.float64)
+
+    @cached_property
+    def positions(self) -> dict[State, int]:
+        return {state: position for position, state in enumerate(self.states)}
+
+
+BOOL = Domain("bool", (False, True))
+INT = Domain("int")
+REAL = Domain("real")
+
+
+def spell(state: State) -> str:
+    """A state as the language writes it, without quotes."""
+    return str(state).lower() if isinstance(state, bool) else str(state)

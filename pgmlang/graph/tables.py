@@ -1,0 +1,95 @@
+"""Explicit tables over finite elements, in flat arrays that kernels can read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pgmlang.base.arrays import Bools, Floats, Ints, join, ranges, starts_of
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Scopes:
+    """Lists of element ids: list k is `elements[start[k]:start[k + 1]]`."""
+
+    start: Ints
+    elements: Ints
+
+    @staticmethod
+    def of(lists: Sequence[Sequence[int]]) -> "Scopes":
+        lengths = np.array([len(scope) for scope in lists], np.int64)
+        return Scopes(starts_of(lengths), np.array([e for s in lists for e in s], np.int64))
+
+    @staticmethod
+    def singletons(elements: Ints) -> "Scopes":
+        return Scopes(np.arange(len(elements) + 1), elements)
+
+    @staticmethod
+    def joined(parts: Sequence["Scopes"]) -> "Scopes":
+        lengths = join([part.lengths for part in parts])
+        return Scopes(starts_of(lengths), join([part.elements for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.start) - 1
+
+    def __getitem__(self, index: int) -> Ints:
+        return self.elements[self.start[index] : self.start[index + 1]]
+
+    @property
+    def lengths(self) -> Ints:
+        return self.start[1:] - self.start[:-1]
+
+    @property
+    def owners(self) -> Ints:
+        """For each entry of `elements`, the list that it is in."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    def take(self, chosen: Ints) -> "Scopes":
+        lengths = self.lengths[chosen]
+        return Scopes(starts_of(lengths), self.elements[ranges(self.start[chosen], lengths)])
+
+    def entries(self, sizes: Ints) -> Floats:
+        """The size of a table over each list, as a float because it may be astronomical."""
+        logs = np.bincount(self.owners, np.log2(sizes[self.elements]), len(self))
+        return np.rint(np.exp2(np.minimum(logs, 1000)))
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """A product of factors. Element `e` has the states `0..<sizes[e]`.
+
+    Factor `f` is over `scopes[f]`, which may be empty and repeats no element. Its natural logs
+    (finite or -inf) start at `logs[value_start[f]]`, with the last element fastest. Factors of one
+    shape may share a start.
+
+    The factors whose `child` is `e` multiply to a distribution of `e` given the rest of their
+    scopes, so they sum out to 1; other factors have the child -1. `functional` marks those that
+    put all their weight on one state of the child.
+    """
+
+    sizes: Ints
+    scopes: Scopes
+    value_start: Ints
+    logs: Floats
+    child: Ints
+    functional: Bools
+    _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.value_start)
+
+    def table(self, factor: int) -> Floats:
+        """One factor's logs, with an axis for each element of its scope."""
+        shape = self.sizes[self.scopes[factor]]
+        start = self.value_start[factor]
+        return self.logs[start : start + shape.prod()].reshape(shape)
+
+    def derived(self, derive: Callable[["Tables"], T]) -> T:
+        """`derive(self)`, computed once however many queries ask for it."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        result: T = self._derived[derive]
+        return result

@@ -1,0 +1,1 @@
+"""Inference algorithms and the registry that lists them."""

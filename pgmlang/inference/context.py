@@ -1,0 +1,46 @@
+"""What an algorithm may ask of the runtime."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The limits that a step must be predicted to meet."""
+
+    memory: int  # bytes that inference may allocate, over all threads
+    seconds: float | None = None  # the user's time limit, if there is one
+    threads: int = 1
+
+
+class OutOfTime(Exception):
+    """Raised by `Context.checkpoint`. An anytime algorithm catches it and returns its best."""
+
+
+class Context:
+    """Budgets, randomness and threads for one run. This base is serial and never stops."""
+
+    def __init__(self, budget: Budget, seed: int | None = None) -> None:
+        self.budget = budget
+        self.seed = seed
+
+    def generator(self, *stream: int) -> np.random.Generator:
+        """Random numbers that depend only on the seed and `stream`, not on the thread."""
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=stream))
+
+    def checkpoint(self, done: float | None = None) -> None:
+        """Report the fraction done; raise `OutOfTime` or `KeyboardInterrupt` if it is time to stop.
+
+        Python handles no signal inside a kernel, so long work calls this between kernel calls of
+        at most about 0.2 s. Any thread may call it.
+        """
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """`work` on each item, in order, with at most `budget.threads` of them under way."""
+        return map(work, items)

@@ -1,0 +1,1 @@
+"""Exact inference over finite variables."""

@@ -1,0 +1,1 @@
+"""Simplifies a query, collects proposals, chooses and explains."""

@@ -1,0 +1,1 @@
+"""Runs a plan: budgets, seeds, threads, batches and progress."""

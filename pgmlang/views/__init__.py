@@ -1,0 +1,1 @@
+"""A factor graph read in the form that an algorithm needs."""
