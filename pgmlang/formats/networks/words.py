@@ -1,0 +1,60 @@
+"""Numbers and quoted names, as the text of every format spells them."""
+
+import re
+from collections.abc import Iterable
+from struct import pack
+
+from pgmlang.base.errors import ModelError
+from pgmlang.base.source import Span
+
+QUOTED = r'"(?:[^"\\]++|\\[\s\S])*+"'
+_PIECE = 1 << 20
+
+
+def packed_numbers(text: str) -> bytes:
+    """Numbers separated by white space, as packed floats. Raises ValueError for anything else."""
+    if len(text) > _PIECE and (
+        gap := re.compile(r"\s").search(text, len(text) // 2, len(text) - 1)
+    ):
+        # Halves keep the list of words, many times the size of the text, small.
+        return packed_numbers(text[: gap.start()]) + packed_numbers(text[gap.end() :])
+    if "_" in text:  # Python alone reads 1_0 as ten
+        raise ValueError(text)
+    words = text.split()
+    return pack(f"{len(words)}d", *map(float, words))
+
+
+def read_numbers(text: str, span: Span, title: str) -> bytes:
+    """`packed_numbers(text)`, or an error that points at the first other word within `span`."""
+    try:
+        return packed_numbers(text)
+    except ValueError:
+        word = next(word for word in re.finditer(r"\S+", text) if not _is_number(word[0]))
+    aligned = len(text) == span.end - span.start
+    at = span.start + word.start() if aligned else span.source.text.find(word[0], span.start)
+    if span.start <= at < span.end:
+        span = Span(span.source, at, at + len(word[0]))
+    hint = "write decimals with a point" if re.fullmatch(r"\d+,\d+", word[0]) else None
+    raise ModelError(f"expected a number in {title}, found '{word[0][:40]}'", span, hint)
+
+
+def _is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return "_" not in word
+
+
+def spell_numbers(numbers: Iterable[float], separator: str = " ") -> str:
+    """The shortest text that reads back as the same floats."""
+    return separator.join([repr(number).removesuffix(".0") for number in numbers])
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def unquote(quoted: str) -> str:
+    inside = quoted[1:-1]
+    return re.sub(r'\\(["\\])', r"\1", inside) if "\\" in inside else inside
