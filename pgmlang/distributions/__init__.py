@@ -1,11 +1,23 @@
-"""One definition of each distribution."""
+"""One definition of each distribution: parameters, support, density and tails, as expressions."""
 
-from typing import Protocol
+from pgmlang.distributions.continuous import CONTINUOUS
+from pgmlang.distributions.definition import Distribution, Parameter
+from pgmlang.distributions.discrete import DISCRETE
+from pgmlang.distributions.laws import Choice, Law, Relabelled, Simple, Truncated, choose
+from pgmlang.distributions.multivariate import MULTIVARIATE
 
-from pgmlang.expr.nodes import Expr
+DISTRIBUTIONS: dict[str, Distribution] = {
+    distribution.name: distribution for distribution in (*DISCRETE, *CONTINUOUS, *MULTIVARIATE)
+}
 
-
-class Law(Protocol):
-    """A distribution with its arguments."""
-
-    def log_density(self, value: Expr) -> Expr: ...
+__all__ = [
+    "DISTRIBUTIONS",
+    "Choice",
+    "Distribution",
+    "Law",
+    "Parameter",
+    "Relabelled",
+    "Simple",
+    "Truncated",
+    "choose",
+]

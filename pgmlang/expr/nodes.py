@@ -34,6 +34,63 @@ class Expr:
             self.random |= child.random
             self.depth = max(self.depth, child.depth + 1)
 
+    def __add__(self, other: "Operand") -> "Expr":
+        return _apply("add", self, other)
+
+    def __radd__(self, other: "Operand") -> "Expr":
+        return _apply("add", other, self)
+
+    def __sub__(self, other: "Operand") -> "Expr":
+        return _apply("add", self, _apply("neg", other))
+
+    def __rsub__(self, other: "Operand") -> "Expr":
+        return _apply("add", other, -self)
+
+    def __mul__(self, other: "Operand") -> "Expr":
+        return _apply("mul", self, other)
+
+    def __rmul__(self, other: "Operand") -> "Expr":
+        return _apply("mul", other, self)
+
+    def __truediv__(self, other: "Operand") -> "Expr":
+        return _apply("div", self, other)
+
+    def __rtruediv__(self, other: "Operand") -> "Expr":
+        return _apply("div", other, self)
+
+    def __pow__(self, other: "Operand") -> "Expr":
+        return _apply("pow", self, other)
+
+    def __neg__(self) -> "Expr":
+        return _apply("neg", self)
+
+    def __lt__(self, other: "Operand") -> "Expr":
+        return _apply("lt", self, other)
+
+    def __le__(self, other: "Operand") -> "Expr":
+        return _apply("le", self, other)
+
+    def __gt__(self, other: "Operand") -> "Expr":
+        return _apply("gt", self, other)
+
+    def __ge__(self, other: "Operand") -> "Expr":
+        return _apply("ge", self, other)
+
+    def __and__(self, other: "Operand") -> "Expr":
+        return _apply("and", self, other)
+
+    def __or__(self, other: "Operand") -> "Expr":
+        return _apply("or", self, other)
+
+
+Operand: TypeAlias = Expr | float
+
+
+def _apply(name: str, *arguments: Operand) -> Expr:
+    from pgmlang.expr.build import apply
+
+    return apply(name, *arguments)
+
 
 class Constant(Expr):
     """A value written in the model."""

@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias
 
 from pgmlang.base.source import Span
 from pgmlang.distributions import Law
+from pgmlang.expr.build import gather
+from pgmlang.expr.logs import log_weight
 from pgmlang.expr.nodes import Expr, Plate
 from pgmlang.graph.variables import Variable
 
@@ -26,8 +28,6 @@ class Draw:
 
     @cached_property
     def log_weight(self) -> Expr:
-        from pgmlang.expr.build import gather
-
         return self.law.log_density(gather(self.variable.node, self.indices))
 
 
@@ -53,8 +53,6 @@ class Weight:
 
     @cached_property
     def log_weight(self) -> Expr:
-        from pgmlang.expr.logs import log_weight
-
         return log_weight(self.statement, self.value, self.span)
 
 

@@ -1,0 +1,285 @@
+"""Constructors that keep expressions in one normal form.
+
+Constants fold, and indexing is pushed down to the leaves, so `(a * x + b)[i]` and
+`a * x[i] + b` are the same expression to everything that reads one.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.arrays import Shape
+from pgmlang.base.errors import ModelError
+from pgmlang.base.source import Span
+from pgmlang.expr.evaluate import Rows
+from pgmlang.expr.nodes import (
+    Apply,
+    Build,
+    Check,
+    Constant,
+    Expr,
+    Gather,
+    Guard,
+    Kind,
+    Loop,
+    Operand,
+    Plate,
+    Reduce,
+    Reduction,
+    Site,
+    Stack,
+    Switch,
+    Symbol,
+)
+from pgmlang.expr.operations import OPERATIONS
+
+PAIRWISE: dict[Reduction, str] = {
+    "sum": "add",
+    "prod": "mul",
+    "any": "or",
+    "all": "and",
+    "min": "min",
+    "max": "max",
+}
+_NEUTRAL = {"add": 0, "mul": 1}
+_LARGEST_FOLDED = 1 << 16  # entries; a larger product of constants is left for the evaluator
+
+
+def constant(value: Any) -> Constant:
+    array = np.asarray(value)
+    kind = array.dtype.kind
+    return Constant(array.astype({"b": np.bool_, "i": np.int64}.get(kind, np.float64), copy=False))
+
+
+def as_expr(operand: Operand) -> Expr:
+    return operand if isinstance(operand, Expr) else constant(operand)
+
+
+def common_kind(items: Sequence[Expr]) -> Kind:
+    kinds = {item.kind for item in items}
+    return "real" if "real" in kinds else "int" if "int" in kinds else "bool"
+
+
+def common_shape(items: Sequence[Expr], span: Span | None = None) -> Shape:
+    """The shape that all stretch to. Only scalars and missing leading axes stretch."""
+    longest = max((item.shape for item in items), key=len)
+    for item in items:
+        if item.shape != longest[len(longest) - len(item.shape) :]:
+            raise ModelError(f"the shapes {list(item.shape)} and {list(longest)} do not fit", span)
+    return longest
+
+
+def apply(name: str, *operands: Operand, span: Span | None = None) -> Expr:
+    """An operation of `OPERATIONS`. There is no subtraction: add a `neg`."""
+    operation = OPERATIONS[name]
+    arguments = [as_expr(operand) for operand in operands]
+    shape = common_shape(arguments, span) if not operation.shape else None
+    if operation.shape:
+        shape = operation.shape(*(argument.shape for argument in arguments))
+    if shape is None:
+        shapes = " and ".join(str(list(argument.shape)) for argument in arguments)
+        raise ModelError(f"{name} cannot take arguments of shape {shapes}", span)
+    kind = _number_kind(name, arguments) if operation.kind == "number" else operation.kind
+    if name in _NEUTRAL:
+        arguments = [a for a in arguments if not _is_scalar(a, _NEUTRAL[name])] or arguments[:1]
+    if name in PAIRWISE.values() and len(arguments) == 1 and arguments[0].kind == kind:
+        return arguments[0]
+    return _folded(Apply(name, arguments, shape, kind, span))
+
+
+def _number_kind(name: str, arguments: Sequence[Expr]) -> Kind:
+    if common_kind(arguments) == "real":
+        return "real"
+    if name != "pow":
+        return "int"
+    # A power of integers is one only where its exponent is known to be small and not negative.
+    base, exponent = arguments
+    if isinstance(exponent, Constant) and exponent.value.min(initial=0) >= 0:
+        most = int(exponent.value.max(initial=0))
+    elif isinstance(exponent, Symbol) and exponent.extent is not None:
+        most = exponent.extent
+    else:
+        return "real"
+    if isinstance(base, Constant):
+        return "int" if most * np.log2(np.abs(base.value).max(initial=1)) < 53 else "real"
+    return "int" if most <= 3 else "real"
+
+
+def _is_scalar(node: Expr, number: float) -> bool:
+    return isinstance(node, Constant) and not node.shape and bool(node.value == number)
+
+
+def _folded(node: Expr) -> Expr:
+    """A node over constants as a constant, unless it has a fault, which may never be reached."""
+    if not all(isinstance(child, Constant) for child in node.children):
+        return node
+    if node.shape and np.prod(node.shape, dtype=float) > _LARGEST_FOLDED:
+        return node
+    value, faults = Rows().attempt(node)
+    return node if faults is not None else Constant(np.asarray(value[0]))
+
+
+def check(
+    value: Expr, condition: Expr, message: str, *shown: Expr, span: Span | None = None
+) -> Expr:
+    if isinstance(condition, Constant) and condition.value.all():
+        return value
+    return Check(value, condition, message, shown, span)
+
+
+def stretch(node: Expr, shape: Shape) -> Expr:
+    """`node` repeated along the leading axes of `shape` that it lacks."""
+    for size in reversed(shape[: len(shape) - len(node.shape)]):
+        node = Build(Symbol("", size), node)
+    return node
+
+
+def switch(selector: Expr, branches: Sequence[Expr], span: Span | None = None) -> Expr:
+    """The branch at the position `selector`, which is in range; an array selects by element."""
+    shape = common_shape([selector, *branches], span)
+    if selector.shape:
+        parts = [stretch(part, shape) for part in (selector, *branches)]
+
+        def element(index: Symbol) -> Expr:
+            chooser, *options = (gather(part, [index]) for part in parts)
+            return switch(chooser, options, span)
+
+        return build(shape[0], element)
+    kind = common_kind(branches)
+    if all(isinstance(branch, Constant) for branch in branches):
+        values = [np.broadcast_to(b.value, shape) for b in branches if isinstance(b, Constant)]
+        return gather(constant(values), [selector])
+    if isinstance(selector, Constant) and branches[int(selector.value)].kind == kind:
+        return stretch(branches[int(selector.value)], shape)
+    return Switch(selector, [stretch(branch, shape) for branch in branches], kind)
+
+
+def select(condition: Expr, then: Operand, otherwise: Operand, span: Span | None = None) -> Expr:
+    return switch(condition, [as_expr(otherwise), as_expr(then)], span)
+
+
+def stack(items: Sequence[Expr]) -> Expr:
+    """An array of items of one shape."""
+    if all(isinstance(item, Constant) for item in items):
+        return constant([item.value for item in items if isinstance(item, Constant)])
+    return Stack(items, common_kind(items))
+
+
+def build(size: int, element: Callable[[Symbol], Expr]) -> Expr:
+    """The array `[element(i) for i in 0..<size]`."""
+    symbol = Symbol("", size)
+    return Build(symbol, element(symbol))
+
+
+def loop_over(symbol: Symbol) -> Loop:
+    """The loop over all of a symbol's extent."""
+    return Loop(symbol, constant(0), constant(symbol.extent))
+
+
+def reduce(reduction: Reduction, plate: Plate, body: Expr, span: Span | None = None) -> Expr:
+    kind: Kind = "real" if body.kind == "real" else "int"
+    return Reduce(reduction, plate, body, "bool" if reduction in ("any", "all") else kind, span)
+
+
+def reduce_first_axis(reduction: Reduction, array: Expr, span: Span | None = None) -> Expr:
+    if isinstance(array, Stack):
+        return apply(PAIRWISE[reduction], *array.children, span=span)
+    if isinstance(array, Constant) and reduction == "sum":
+        return constant(array.value.sum(axis=0))
+    index = Symbol("", array.shape[0])
+    return reduce(reduction, (loop_over(index),), gather(array, [index]), span)
+
+
+def gather(base: Expr, indices: Sequence[Expr], site: Site | None = None) -> Expr:
+    """`base` at scalar positions on its leading axes."""
+    done: dict[Expr, Expr] = {}
+
+    def push(node: Expr) -> Expr:
+        # A child that lacks leading axes takes only the later indices.
+        lacking = len(base.shape) - len(node.shape)
+        if lacking >= len(indices):
+            return node
+        if node not in done:
+            later = Site(site.name, site.span, site.lows[lacking:]) if site and lacking else site
+            elementwise = isinstance(node, Apply) and not OPERATIONS[node.name].shape
+            if elementwise:
+                done[node] = rebuild(node, [push(child) for child in node.children])
+            elif isinstance(node, Switch):
+                done[node] = switch(node.selector, [push(branch) for branch in node.branches])
+            elif isinstance(node, Check | Reduce):
+                done[node] = rebuild(node, [push(node.children[0]), *node.children[1:]])
+            else:
+                done[node] = _gather_opaque(node, indices[lacking:], later)
+        return done[node]
+
+    return push(base)
+
+
+def _gather_opaque(base: Expr, indices: Sequence[Expr], site: Site | None) -> Expr:
+    if isinstance(base, Gather):
+        if base.site:
+            lows = (*base.site.lows, *[0] * len(base.indices))[: len(base.indices)]
+            span = site.span if site else base.site.span
+            site = Site(base.site.name, span, lows + (site.lows if site else ()))
+        return _folded(Gather(base.base, (*base.indices, *indices), site))
+    if not isinstance(base, Stack | Build):
+        return _folded(Gather(base, indices, site))
+    position = _in_range(indices[0], base.shape[0], site)
+    later = site and Site(site.name, site.span, site.lows[1:])
+    if isinstance(base, Stack):
+        return switch(position, [gather(item, indices[1:], later) for item in base.children])
+    element = gather(substitute(base.body, {base.symbol: position}), indices[1:], later)
+    if base.symbol in base.body.free or position is indices[0]:
+        return element
+    return check(element, position >= 0, "")  # carries the position's fault, if it has one
+
+
+def _in_range(position: Expr, size: int, site: Site | None) -> Expr:
+    """`position` as an integer, with a fault if it is outside `0..<size`."""
+    if isinstance(position, Symbol) and position.extent is not None and position.extent <= size:
+        return position
+    return _folded(Gather(constant(np.arange(size)), [position], site))
+
+
+def rebuild(node: Expr, children: Sequence[Expr]) -> Expr:
+    """A node like this one over other children."""
+    if all(new is old for new, old in zip(children, node.children, strict=True)):
+        return node
+    first, *rest = children
+    if isinstance(node, Apply):
+        return apply(node.name, *children, span=node.span)
+    if isinstance(node, Gather):
+        return gather(first, rest, node.site)
+    if isinstance(node, Switch):
+        return switch(first, rest)
+    if isinstance(node, Check):
+        return check(first, rest[0], node.message, *rest[1:], span=node.span)
+    if isinstance(node, Build):
+        return Build(node.symbol, first)
+    if isinstance(node, Reduce):
+        bounds = iter(rest)
+        plate = tuple(
+            Loop(clause.symbol, next(bounds), next(bounds))
+            if isinstance(clause, Loop)
+            else Guard(next(bounds))
+            if isinstance(clause, Guard)
+            else clause
+            for clause in node.plate
+        )
+        return reduce(node.reduction, plate, first, node.span)
+    return stack(children)
+
+
+def substitute(root: Expr, values: Mapping[Symbol, Expr]) -> Expr:
+    """`root` with expressions in place of some free symbols."""
+    done: dict[Expr, Expr] = dict(values.items())
+
+    def visit(node: Expr) -> Expr:
+        if node.free.isdisjoint(values):
+            return node
+        if node not in done:
+            done[node] = rebuild(node, [visit(child) for child in node.children])
+        return done[node]
+
+    return visit(root)
