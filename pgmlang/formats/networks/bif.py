@@ -1,11 +1,12 @@
-"""Reading BIF 0.15.
+"""BIF 0.15.
 
-Comments, properties and quotes are first rewritten in place, so that string methods can cut up
-the rest and every offset still points into the user's file.
+The reader first rewrites comments, properties and quotes in place, so that string methods can cut
+up the rest and every offset still points into the user's file.
 """
 
 import re
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from pgmlang.base.errors import ModelError, near_miss
@@ -29,6 +30,32 @@ _PROPERTY = rf'property(?:[^;"]++|{words.QUOTED})*+;'
 
 def read(path: Path) -> Network:
     return _Reader(Source(str(path), read_text(path))).read()
+
+
+def write(network: Network) -> Iterator[str]:
+    from pgmlang.formats.networks import writing
+
+    network = writing.as_bayesian(network, "BIF")
+    names = [_spell(name) for name in network.names]
+    labels = [[_spell(label) for label in network.labels(v)] for v in range(len(names))]
+    yield f"network {writing.title(network)} {{\n}}"
+    for name, states in zip(names, labels, strict=True):
+        yield f"variable {name} {{"
+        yield f"  type discrete [ {len(states)} ] {{ {', '.join(states)} }};\n}}"
+    for variable, name in enumerate(names):
+        parents = network.parents(variable)
+        given = f" | {', '.join(names[parent] for parent in parents)}" if parents else ""
+        yield f"probability ( {name}{given} ) {{"
+        cases = product(*[labels[parent] for parent in parents])
+        for case, row in zip(cases, network.rows(variable).tolist(), strict=True):
+            label = f"({', '.join(case)})" if parents else "table"
+            yield f"  {label} {words.spell_numbers(row, ', ')};"
+        yield "}"
+
+
+def _spell(name: str) -> str:
+    bare = re.fullmatch(r"[\w<>=+\-./]+", name) and not re.search(r"//|property\b", name)
+    return name if bare else words.quote(name)
 
 
 def _names(text: str) -> list[str]:

@@ -48,6 +48,25 @@ class Network:
         self.values = values
         self.noisy = noisy
 
+    @staticmethod
+    def of(
+        source: str,
+        kind: str,
+        names: Sequence[str],
+        domains: Sequence[Domain],
+        scopes: Sequence[Sequence[int]],
+        tables: Sequence[Floats],
+    ) -> "Network":
+        """A network from an array for each scope."""
+        start = starts_of(np.array([table.size for table in tables], np.int64))
+        values = np.concatenate([np.zeros(0), *[table.ravel() for table in tables]])
+        return Network(source, kind, names, domains, Scopes.of(scopes), start, values)
+
+    def unpacked(self) -> tuple[list[list[int]], list[Floats]]:
+        """Each table's scope and its rows."""
+        tables = range(len(self.scopes))
+        return [self.scopes[t].tolist() for t in tables], [self.rows(t) for t in tables]
+
     @cached_property
     def sizes(self) -> Ints:
         return np.array([len(domain.states) for domain in self.domains], np.int64)
@@ -98,6 +117,11 @@ class Network:
     def rows(self, table: int) -> Floats:
         flat = self.values[self.start[table] : self.start[table + 1]]
         return flat.reshape(-1, self.row_length[table])
+
+    def is_function(self, table: int) -> bool:
+        """Whether a table is all ones and zeros that pick a state for each case of its parents."""
+        exact = self.certain[table] and (self.rows(table).max(axis=1) == 1).all()
+        return bool(exact) and len(self.scopes[table]) > 1
 
     def parents(self, table: int) -> list[int]:
         parents: list[int] = self.scopes[table][:-1].tolist()

@@ -12,7 +12,7 @@ from pgmlang.base.errors import ModelError
 from pgmlang.base.files import read_text
 from pgmlang.base.source import Source, Span
 from pgmlang.formats.networks import checks, words
-from pgmlang.formats.networks.network import MAX_ENTRIES, MAX_SCOPE, Network
+from pgmlang.formats.networks.network import MAX_ENTRIES, MAX_SCOPE, ROUNDING_TOLERANCE, Network
 from pgmlang.graph.domain import Domain
 from pgmlang.graph.tables import Scopes
 
@@ -136,3 +136,30 @@ def _read_tables(numbers: Numbers, position: int, entries: Floats) -> tuple[Ints
         raise ModelError("there are numbers after the last table", numbers.span(bounds[-1]))
     checks.check_size("this file", 0, lengths.sum(), Span(numbers.source, 0, 0))
     return heads, starts_of(lengths), np.delete(values[position:], heads - position)
+
+
+def write(network: Network) -> Iterator[str]:
+    from pgmlang.formats.networks import writing
+
+    if network.kind == "bayesian":  # readers use the rows as they stand
+        network = writing.as_bayesian(network, "UAI").normalised(ROUNDING_TOLERANCE / 100)
+    scopes, tables = network.unpacked()
+    yield "MARKOV" if network.kind == "markov" else "BAYES"
+    yield str(len(network.names))
+    yield words.spell_numbers(network.sizes.tolist())
+    yield str(len(scopes))
+    for scope in scopes:
+        yield words.spell_numbers([len(scope), *scope])
+    for table in tables:
+        yield f"\n{table.size}"
+        for row in table.tolist():
+            yield f" {words.spell_numbers(row)}"
+    yield from _legend(network)
+
+
+def _legend(network: Network) -> Iterator[str]:
+    """UAI has no names, so comments keep them. They come last, where solvers no longer read."""
+    for variable, name in enumerate(network.names):
+        states = network.domains[variable].states
+        if name != f"x{variable}" or states != range(len(states)):
+            yield f"# x{variable} is {name!r} with the states {network.labels(variable)}"

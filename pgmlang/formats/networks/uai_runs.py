@@ -1,5 +1,7 @@
 """The evidence and result files that go with a UAI model."""
 
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from pgmlang.base.errors import EvidenceError, ModelError
 from pgmlang.formats.networks.network import MAX_ENTRIES
 from pgmlang.formats.networks.uai import Numbers
+from pgmlang.formats.networks.words import spell_numbers
 from pgmlang.graph.factor_graph import FactorGraph
 
 
@@ -52,3 +55,28 @@ def _first_pair(numbers: Numbers, found: list[int]) -> int:
         numbers.span(0),
         "a file may hold one sample; for several, use --batch with a CSV file",
     )
+
+
+def evidence_result(log_evidence: float) -> str:
+    """A PR file, which holds the logarithm to base 10."""
+    return _result("PR", [float(log_evidence) / math.log(10)])
+
+
+def marginals_result(marginals: Sequence[Sequence[float]]) -> str:
+    """A MAR file, from the probabilities of every variable, observed ones too, in order."""
+    numbers = [number for row in marginals for number in (len(row), *map(float, row))]
+    return _result("MAR", [len(marginals), *numbers])
+
+
+def map_result(states: Sequence[int]) -> str:
+    """An MPE file, from the position of the state of every variable in order."""
+    return _result("MPE", [len(states), *map(int, states)])
+
+
+def marginal_map_result(states: Mapping[int, int]) -> str:
+    """An MMAP file, from the position of each query variable and of its state."""
+    return _result("MMAP", [len(states), *[int(n) for pair in states.items() for n in pair]])
+
+
+def _result(task: str, numbers: Sequence[float]) -> str:
+    return f"{task}\n{spell_numbers(numbers)}\n"

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable
 from struct import pack
 
+import numpy as np
+
+from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import ModelError
 from pgmlang.base.source import Span
 
@@ -51,8 +54,16 @@ def spell_numbers(numbers: Iterable[float], separator: str = " ") -> str:
     return separator.join([repr(number).removesuffix(".0") for number in numbers])
 
 
-def quote(name: str) -> str:
-    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
+def without_rounding_noise(values: Floats) -> Floats:
+    """Computed numbers, with 0.30000000000000004 back at 0.3 and the like."""
+    distinct, positions = np.unique(values, return_inverse=True)
+    short = np.array([float(f"{value:.12g}") for value in distinct.tolist()])
+    tidied: Floats = np.where(abs(short - distinct) <= 1e-14 * distinct, short, distinct)[positions]
+    return tidied
+
+
+def quote(name: str, mark: str = '"') -> str:
+    return mark + name.replace("\\", "\\\\").replace(mark, f"\\{mark}") + mark
 
 
 def unquote(quoted: str) -> str:
