@@ -128,7 +128,7 @@ class Cells:
             _normalise(numbers, missing, row_starts, place)
         elif domain.kind == "covariance":
             _check_covariances(numbers, missing, place)
-        values = numbers.astype(_DTYPES[domain.number_kind], copy=False)
+        values: Array = numbers.astype(_DTYPES[domain.number_kind], copy=False)
         return Bound(values, missing if missing.any() else None, place, row_starts)
 
     def _numbers(self, domain: Domain) -> Floats:
@@ -146,7 +146,7 @@ class Cells:
         keyed = {k: keys.positions(axes[k]) for k, keys in self.axis_keys.items()}
         sizes = [axis.size for axis in axes]
         given = [size if keyed.get(k) is None else sizes[k] for k, size in enumerate(self.shape)]
-        if given != sizes and (math.prod(sizes) or math.prod(given)):
+        if given != sizes and (all(sizes) or all(given)):
             raise DataError(
                 f"'{self.request.name}' is declared with the shape {sizes}, "
                 f"but {self.origin} gives it the shape {list(self.shape)}",
@@ -169,7 +169,7 @@ class Cells:
                 return self.place(int(sources[position]))
             indices = np.unravel_index(position, [axis.size for axis in axes])
             labels = (
-                spell(axis.labels.states[index]) if axis.labels else str(index)
+                spell(axis.labels.states[int(index)]) if axis.labels else str(index)
                 for axis, index in zip(axes, indices, strict=True)
             )
             return f"{self.origin}, which has no entry for {self.request.name}[{', '.join(labels)}]"

@@ -38,13 +38,17 @@ def array_of(value: Any) -> Array:
         if array.dtype.kind in "biuf":
             return array
         if hasattr(value, "isna"):
-            return np.where(value.isna().to_numpy(), None, value.astype(object).to_numpy())  # type: ignore[call-overload, no-any-return]
+            array = np.array(value.astype(object).to_numpy())
+            array[value.isna().to_numpy()] = None
+            return array
         return np.fromiter(value.to_list(), object, len(value))
     array = np.asarray(value)
     mask = getattr(value, "mask", None)
     if mask is None or not mask.any():
         return array
-    return np.where(mask, np.nan if array.dtype.kind in "iuf" else None, array)  # type: ignore[arg-type]
+    array = array.astype(np.float64 if array.dtype.kind in "iuf" else object)
+    array[mask] = None
+    return array
 
 
 def flat_values(array: Array, origin: str) -> Values:

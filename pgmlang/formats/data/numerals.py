@@ -76,7 +76,7 @@ def _floats(texts: Sequence[str]) -> Floats:
     try:
         return np.fromiter(map(float, texts), np.float64, len(texts))
     except ValueError:
-        return np.fromiter(map(float, map(_AS_NAN.get, texts, texts)), np.float64, len(texts))  # type: ignore[arg-type]
+        return np.fromiter(map(float, map(_AS_NAN.get, texts, texts)), np.float64, len(texts))
 
 
 def _first(texts: Sequence[str], test: Callable[[str], object]) -> int:

@@ -123,7 +123,7 @@ class Table(ABC):
             f"{'axis' if request.rank == 1 else 'axes'}, "
             f"but {self.origin} gives it a table of {rows:,} by {columns}",
             request.span,
-            'one column fills one axis and `from "f.csv"["x", "y"]` two; for more, use JSON or .npz',
+            'one column fills one axis and `from "f.csv"["x", "y"]` two; more need JSON or .npz',
         )
 
 
