@@ -137,10 +137,21 @@ class Rows:
             if self.parent and node.free.isdisjoint(self.bound):
                 value, faults = self.parent._visit(node)
                 outcome = self._inherit(value), None if faults is None else self._inherit(faults)
+            elif isinstance(node, Build | Reduce) and (single := self._one_row_for(node)):
+                outcome = single._visit(node)
             else:
                 outcome = _VISITORS[type(node)](self, node)
             self._known[node] = outcome
         return outcome
+
+    def _one_row_for(self, node: Expr) -> "Rows | None":
+        """A single row, if the node's symbols are the same in all, so that it loops only once."""
+        if self.count < 2 or node.random or not node.free:
+            return None
+        bound: dict[Expr, Array] = {symbol: self._visit(symbol)[0] for symbol in node.free}
+        if any(len(value) > 1 for value in bound.values()):
+            return None
+        return self.take(np.zeros(1, np.int64), bound)
 
     def _inherit(self, array: Array) -> Array:
         assert self.parent

@@ -1,14 +1,17 @@
 """Factor families: one statement with all its instances, one to each row of its plate."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+from pgmlang.base.arrays import Bools, Ints
 from pgmlang.base.source import Span
 from pgmlang.distributions import Law
-from pgmlang.expr.build import gather
+from pgmlang.expr.build import gather, loop_over
+from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.logs import log_weight
-from pgmlang.expr.nodes import Expr, Plate
+from pgmlang.expr.nodes import Count, Data, Expr, Gather, Guard, Plate, Site, Symbol
 from pgmlang.graph.variables import Variable
 
 
@@ -41,6 +44,16 @@ class Definition:
     value: Expr
     span: Span | None
 
+    @cached_property
+    def by_element(self) -> "Definition":
+        """The same definition with one element to a row."""
+        symbols = [Symbol("", size) for size in self.variable.shape[len(self.indices) :]]
+        if not symbols:
+            return self
+        plate = self.plate + tuple(map(loop_over, symbols))
+        value = gather(self.value, symbols[len(symbols) - len(self.value.shape) :])
+        return Definition(plate, self.variable, (*self.indices, *symbols), value, self.span)
+
 
 @dataclass(eq=False)
 class Weight:
@@ -57,3 +70,23 @@ class Weight:
 
 
 Family: TypeAlias = Draw | Definition | Weight
+
+
+def rows_of(family: Family) -> Rows:
+    return Rows().expand(family.plate)
+
+
+def defined_elements(family: Draw | Definition, rows: Rows) -> Ints:
+    """The ids of the elements that each row defines, as [row, element]."""
+    variable = family.variable
+    site = Site(variable.name, family.span, variable.lows)
+    target = Gather(Data(variable.name, variable.ids), family.indices, site)
+    return rows.column(target).reshape(rows.count, math.prod(target.shape))
+
+
+def restricted(family: Family, kept: Bools) -> Family:
+    """The family with only some of its rows."""
+    if kept.all():
+        return family
+    row = Symbol("")
+    return replace(family, plate=(*family.plate, Count(row), Guard(gather(Data("", kept), [row]))))

@@ -76,6 +76,7 @@ class Tables:
     logs: Floats
     child: Ints
     functional: Bools
+    defines: Ints | None = None  # what `do` goes by, if some conditionals do not sum to 1
     _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:

@@ -51,6 +51,11 @@ class Variable:
     def ids(self) -> Ints:
         return np.arange(self.first, self.first + self.size).reshape(self.shape)
 
+    @property
+    def lows(self) -> tuple[int, ...]:
+        """The first index on each axis."""
+        return tuple(int(a.labels.numbers[0]) if a.labels and a.size else 0 for a in self.axes)
+
     @cached_property
     def node(self) -> Random:
         """The expression that reads this variable."""

@@ -1,0 +1,79 @@
+"""A directed graph in flat arrays, for graphs with too many nodes to be Python objects."""
+
+import numpy as np
+
+from pgmlang.base.arrays import Bools, Ints, starts_of
+from pgmlang.base.kernel import kernel
+
+
+class Digraph:
+    """Nodes `0..<count`, with an edge from each of `sources` to its match in `targets`."""
+
+    def __init__(self, count: int, sources: Ints, targets: Ints) -> None:
+        self.count = count
+        self.start = starts_of(np.bincount(sources, minlength=count))
+        self.successors = targets[sources.argsort(kind="stable")]
+
+    def reachable(self, roots: Bools) -> Bools:
+        """The roots, and every node that a path leads to from one."""
+        reached = roots.copy()
+        work = self.count + len(self.successors)
+        _spread.sized(work)(self.start, self.successors, reached, np.empty(self.count, np.int64))
+        return reached
+
+    def depths(self) -> Ints:
+        """The longest path that ends at each node; -1 if there is a cycle on the way there."""
+        waiting = np.bincount(self.successors, minlength=self.count)
+        depths, queue = np.zeros((2, self.count), np.int64)
+        work = self.count + len(self.successors)
+        _deepen.sized(work)(self.start, self.successors, waiting, depths, queue)
+        return np.where(waiting > 0, -1, depths)
+
+    def cycle(self) -> list[int]:
+        """The nodes of one cycle, in the direction of its edges, or none."""
+        sources = np.arange(self.count).repeat(np.diff(self.start))
+        stuck = np.flatnonzero(self.depths()[sources] < 0)
+        predecessor = np.full(self.count, -1)
+        predecessor[self.successors[stuck]] = sources[stuck]
+        seen: dict[int, int] = {}
+        node = int(predecessor.max(initial=-1))
+        while node >= 0 and node not in seen:
+            seen[node] = len(seen)
+            node = int(predecessor[node])
+        return list(seen)[seen.get(node, 0) :][::-1]
+
+
+@kernel
+def _spread(start: Ints, successors: Ints, reached: Bools, stack: Ints) -> None:
+    height = 0
+    for node in range(len(reached)):
+        if reached[node]:
+            stack[height] = node
+            height += 1
+    while height:
+        height -= 1
+        node = stack[height]
+        for edge in range(start[node], start[node + 1]):
+            if not reached[successors[edge]]:
+                reached[successors[edge]] = True
+                stack[height] = successors[edge]
+                height += 1
+
+
+@kernel
+def _deepen(start: Ints, successors: Ints, waiting: Ints, depths: Ints, queue: Ints) -> None:
+    head = tail = 0
+    for node in range(len(waiting)):
+        if waiting[node] == 0:
+            queue[tail] = node
+            tail += 1
+    while head < tail:
+        node = queue[head]
+        head += 1
+        for edge in range(start[node], start[node + 1]):
+            successor = successors[edge]
+            depths[successor] = max(depths[successor], depths[node] + 1)
+            waiting[successor] -= 1
+            if waiting[successor] == 0:
+                queue[tail] = successor
+                tail += 1

@@ -1,0 +1,101 @@
+"""New graphs from old: intervention and pruning."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.base.arrays import Bools, Floats
+from pgmlang.base.errors import EvidenceError
+from pgmlang.expr.build import gather, loop_over
+from pgmlang.expr.evaluate import DTYPES
+from pgmlang.expr.nodes import Data, Expr, Symbol
+from pgmlang.graph.dependencies import Dependencies
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.families import (
+    Definition,
+    Family,
+    Weight,
+    defined_elements,
+    restricted,
+    rows_of,
+)
+from pgmlang.graph.queries import Setting
+from pgmlang.graph.tables import Tables
+
+
+def intervened(graph: FactorGraph, settings: Sequence[Setting]) -> FactorGraph:
+    """The graph in which each target is defined as its value."""
+    forced = np.zeros(graph.element_count, bool)
+    added: list[Family] = []
+    for setting in settings:
+        numbers = np.broadcast_to(setting.numbers, setting.target.elements.shape)
+        elements = setting.target.elements[~np.isnan(numbers)]
+        if forced[elements].any():
+            raise EvidenceError(f"`do` sets {setting.target.name} twice", setting.span)
+        forced[elements] = True
+        added.append(_constant_definition(setting, numbers))
+    changed = {setting.target.variable for setting in settings}
+    families: list[Family] = []
+    for family in map(_by_element, graph.families):
+        if not isinstance(family, Weight) and family.variable in changed:
+            hit = forced[defined_elements(family, rows_of(family))]
+            if (hit.any(axis=1) != hit.all(axis=1)).any():
+                message = f"`do` must set the whole of one draw of {family.variable.name}"
+                raise EvidenceError(message, family.span)
+            family = restricted(family, ~hit.any(axis=1))
+        families.append(family)
+    tables = graph.tables and _without_definitions(graph, graph.tables, forced)
+    return replace(graph, families=(*families, *added), tables=tables)
+
+
+def _constant_definition(setting: Setting, numbers: Floats) -> Definition:
+    variable, chosen = setting.target.variable, ~np.isnan(numbers)
+    row = Symbol("", int(chosen.sum()))
+    flat = setting.target.elements[chosen] - variable.first
+    positions = np.unravel_index(flat, variable.shape) if variable.axes else ()
+    indices = tuple(gather(Data("", axis), [row]) for axis in positions)
+    values = Data("", numbers[chosen].astype(DTYPES[variable.domain.number_kind]))
+    return Definition((loop_over(row),), variable, indices, gather(values, [row]), setting.span)
+
+
+def _without_definitions(graph: FactorGraph, tables: Tables, forced: Bools) -> Tables:
+    defines = tables.child if tables.defines is None else tables.defines
+    for element in np.setdiff1d(np.flatnonzero(forced), defines):
+        name = graph.element_name(int(element))
+        message = f"{name} has no distribution of its own for `do` to replace"
+        raise EvidenceError(message, hint="in an undirected model, use `given`")
+    kept = np.flatnonzero((defines < 0) | ~forced[defines])
+    return Tables(
+        tables.sizes,
+        tables.scopes.take(kept),
+        tables.value_start[kept],
+        tables.logs,
+        tables.child[kept],
+        tables.functional[kept],
+        defines[kept],
+    )
+
+
+def pruned(graph: FactorGraph, wanted: Bools, reader: Expr | None) -> tuple[FactorGraph, Bools]:
+    """The graph without the definitions that sum out to 1, and the elements that are left.
+
+    `wanted` marks what is observed or asked about, and `reader` reads more that is asked about.
+    """
+    families = [_by_element(family) for family in graph.families]
+    dependencies = Dependencies(graph.element_count, families)
+    roots = [dependencies.add_reader(reader)] if reader else []
+    needed = np.zeros(dependencies.count, bool)
+    needed[roots] = True
+    needed[: len(wanted)] = wanted
+    for family in families:
+        if isinstance(family, Weight):
+            needed[dependencies.row_nodes[family]] = True
+    needed = dependencies.digraph().reachable(needed)
+    masks = ((family, needed[dependencies.row_nodes[family]]) for family in families)
+    kept = tuple(restricted(family, mask) for family, mask in masks if mask.any())
+    return replace(graph, families=kept), needed[: graph.element_count]
+
+
+def _by_element(family: Family) -> Family:
+    return family.by_element if isinstance(family, Definition) else family
