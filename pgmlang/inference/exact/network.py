@@ -1,0 +1,132 @@
+"""A problem's tables once its evidence has left their scopes, and the order that eliminates them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlang.base.arrays import Ints
+from pgmlang.graph.tables import Scopes
+from pgmlang.inference.finite import FiniteProblem
+from pgmlang.potentials.axes import lean_kernel
+from pgmlang.structure import EliminationTree, find_tree
+
+_MOST_ENTRIES = 1e15  # addresses must fit in an integer, whatever time is allowed
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Scopes over positions in `problem.free`, less the elements that have only one state.
+
+    There is one for each factor, then one for each column of evidence (empty unless its element is
+    free), then one for each target.
+    """
+
+    sizes: Ints
+    scopes: Scopes
+    position: Ints  # of each element in `problem.free`, or -1
+    column: Ints  # of each element that is always observed, or -1
+
+    def parts(self, scopes: int | None = None) -> tuple[int, Ints]:
+        """How many parts the first `scopes` (or all) join the positions into, and that of each."""
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        end = self.scopes.start[len(self.scopes) if scopes is None else scopes]
+        members = self.scopes.elements[:end]
+        leaders = self.scopes.elements[self.scopes.start[self.scopes.owners[:end]]]
+        edges = coo_array((np.ones(end), (leaders, members)), (len(self.sizes),) * 2)
+        count, part_of = connected_components(edges, directed=False)
+        return count, part_of.astype(np.int64)
+
+
+def network_of(problem: FiniteProblem) -> Network:
+    return problem.derived(Network, lambda: _reduce(problem))
+
+
+def elimination_tree(
+    problem: FiniteProblem, memory: int, most_entries: float
+) -> EliminationTree | None:
+    """A small tree for the problem, or None if every one found has more than `most_entries`."""
+    most_entries = min(most_entries, _MOST_ENTRIES)
+
+    def search() -> EliminationTree | None:
+        network = network_of(problem)
+        last = None
+        if is_marginal_map(problem):
+            last = np.zeros(len(problem.free), np.bool_)
+            last[network.position[problem.maximised]] = True
+        passes = 3 if problem.task == "sum" and len(problem.targets) else 1
+        runs = problem.runs * passes
+        return find_tree(network.sizes, network.scopes, last, runs, memory / 8, most_entries)
+
+    return problem.derived(EliminationTree, search)
+
+
+def is_marginal_map(problem: FiniteProblem) -> bool:
+    return problem.task == "max" and len(problem.maximised) < len(problem.free)
+
+
+def _reduce(problem: FiniteProblem) -> Network:
+    tables, factors, targets = problem.tables, problem.factors, problem.targets
+    position, column = np.empty((2, len(tables.sizes)), np.int64)
+    start = np.empty(len(factors) + len(problem.given) + len(targets) + 1, np.int64)
+    room = len(tables.scopes.elements) + len(problem.given) + len(targets.elements)
+    elements = np.empty(room, np.int64)
+    used = _drop_fixed_elements.sized(room + len(position))(
+        tables.sizes,
+        tables.scopes.start,
+        tables.scopes.elements,
+        factors,
+        problem.free,
+        problem.given,
+        targets.start,
+        targets.elements,
+        position,
+        column,
+        start,
+        elements,
+    )
+    return Network(tables.sizes[problem.free], Scopes(start, elements[:used]), position, column)
+
+
+@lean_kernel
+def _drop_fixed_elements(
+    sizes: Ints,
+    factor_start: Ints,
+    factor_elements: Ints,
+    factors: Ints,
+    free: Ints,
+    given: Ints,
+    target_start: Ints,
+    target_elements: Ints,
+    position: Ints,
+    column: Ints,
+    start: Ints,
+    elements: Ints,
+) -> int:
+    for element in range(len(sizes)):
+        position[element] = column[element] = -1
+    for index in range(len(given)):
+        column[given[index]] = index
+    for index in range(len(free)):
+        position[free[index]], column[free[index]] = index, -1
+    used = start[0] = 0
+    for scope in range(len(start) - 1):
+        observation = scope - len(factors)
+        target = observation - len(given)
+        if observation < 0:
+            source, first, end = (
+                factor_elements,
+                factor_start[factors[scope]],
+                factor_start[factors[scope] + 1],
+            )
+        elif target < 0:
+            source, first, end = given, observation, observation + 1
+        else:
+            source, first, end = target_elements, target_start[target], target_start[target + 1]
+        for element in source[first:end]:
+            if position[element] >= 0 and sizes[element] > 1:
+                elements[used] = position[element]
+                used += 1
+        start[scope + 1] = used
+    return used

@@ -1,0 +1,86 @@
+"""Nested loops over up to three tables at once, held as one row of `axes` for each loop."""
+
+import numpy as np
+
+from pgmlang.base.arrays import Ints
+from pgmlang.base.kernel import kernel_with
+
+# Kernels that allocate nothing need no reference counts, which cost more than a small table does.
+lean_kernel = kernel_with(_nrt=False)
+
+# The columns of `axes`: a loop's length, its stride in each table (0 if absent), and its counter.
+LENGTH, RESULT, LEFT, RIGHT, COUNTER = range(5)
+_MOST_AXES = 64  # each has two states or more
+
+
+def new_axes() -> Ints:
+    """Room for the loops of any table, and for a reordered copy of them."""
+    return np.empty((2 * _MOST_AXES, 5), np.int64)
+
+
+@lean_kernel
+def align(axes: Ints, sizes: Ints, result: Ints, left: Ints, right: Ints, lanes: int) -> int:
+    """Fill in the loops over the union of three scopes, innermost first, and count them."""
+    count = 1
+    axes[0, LENGTH] = lanes
+    axes[0, RESULT] = axes[0, LEFT] = axes[0, RIGHT] = 1
+    axes[0, COUNTER] = 0
+    if lanes == 1:
+        count = 0
+    result_stride = left_stride = right_stride = lanes
+    result_end, left_end, right_end = len(result), len(left), len(right)
+    while result_end + left_end + right_end > 0:
+        in_result = result[result_end - 1] if result_end > 0 else -1
+        in_left = left[left_end - 1] if left_end > 0 else -1
+        in_right = right[right_end - 1] if right_end > 0 else -1
+        variable = max(in_result, in_left, in_right)
+        length = sizes[variable]
+        if length > 1:
+            axes[count, LENGTH] = length
+            axes[count, RESULT] = result_stride if in_result == variable else 0
+            axes[count, LEFT] = left_stride if in_left == variable else 0
+            axes[count, RIGHT] = right_stride if in_right == variable else 0
+            axes[count, COUNTER] = 0
+            count += 1
+        if in_result == variable:
+            result_stride *= length
+            result_end -= 1
+        if in_left == variable:
+            left_stride *= length
+            left_end -= 1
+        if in_right == variable:
+            right_stride *= length
+            right_end -= 1
+    return max(count, 1)
+
+
+@lean_kernel
+def advance(
+    axes: Ints, first: int, end: int, result: int, left: int, right: int
+) -> tuple[int, int, int]:
+    """Take one step of the loops `first..<end` from three positions, as an odometer would."""
+    while first < end:
+        turns = axes[first, COUNTER]
+        if turns + 1 < axes[first, LENGTH]:
+            axes[first, COUNTER] = turns + 1
+            return (
+                result + axes[first, RESULT],
+                left + axes[first, LEFT],
+                right + axes[first, RIGHT],
+            )
+        axes[first, COUNTER] = 0
+        result -= turns * axes[first, RESULT]
+        left -= turns * axes[first, LEFT]
+        right -= turns * axes[first, RIGHT]
+        first += 1
+    return result, left, right
+
+
+@lean_kernel
+def stride_in(scope: Ints, sizes: Ints, variable: int) -> int:
+    """How far apart the states of `variable` lie in a table of one lane."""
+    stride = 1
+    for other in scope:
+        if other > variable:
+            stride *= sizes[other]
+    return stride
