@@ -1,6 +1,7 @@
 """Assembling a Bayesian network from the named parts that a reader finds."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,7 +53,7 @@ class Builder:
         self._spans: list[Span] = []
         self._shared_domains: dict[tuple[str, ...], Domain] = {}
         self._tables: dict[int, Conditional] = {}
-        self._noisy: set[int] = set()
+        self._of_kind: dict[str, set[int]] = defaultdict(set)
         self._entries = 0
 
     def add_variable(self, name: str, states: Sequence[str], span: Span) -> None:
@@ -73,9 +74,9 @@ class Builder:
         self._spans.append(span)
 
     def add_table(
-        self, name: str, parents: Sequence[str], span: Span, noisy: bool = False
+        self, name: str, parents: Sequence[str], span: Span, kind: str = "cpt"
     ) -> Conditional:
-        """Make room for a table, which the caller then fills."""
+        """Make room for a "cpt", "deterministic" or "noisymax" table, for the caller to fill."""
         try:
             scope = [self._numbers[member] for member in (*parents, name)]
         except KeyError as error:
@@ -93,11 +94,11 @@ class Builder:
             raise ModelError(f"'{name}' {fault}", span)
         domains = [self._domains[member] for member in scope]
         *sizes, size = [len(domain.states) for domain in domains]
+        noisy = kind == "noisymax"
         row_count = sum(sizes) + 1 if noisy else math.prod(sizes)
         self._entries += row_count * size
         checks.check_size(f"the table of '{name}'", 0 if noisy else len(scope), self._entries, span)
-        if noisy:
-            self._noisy.add(child)
+        self._of_kind[kind].add(child)
         self._tables[child] = Conditional(name, scope[:-1], domains, row_count, span)
         return self._tables[child]
 
@@ -116,7 +117,8 @@ class Builder:
             Scopes.of([[*table.parents, child] for child, table in enumerate(tables)]),
             starts_of(np.array([table.row_count * table.row_length for table in tables])),
             np.frombuffer(b"".join([table.packed for table in tables])),
-            self._noisy,
+            self._of_kind["noisymax"],
+            self._of_kind["deterministic"],
         )
         span_of = [table.span for table in tables].__getitem__
         checks.check_acyclic(network, span_of)

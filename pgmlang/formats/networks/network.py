@@ -38,6 +38,7 @@ class Network:
         start: Ints,
         values: Floats,
         noisy: Collection[int] = (),
+        deterministic: Collection[int] = (),
     ) -> None:
         self.source = source
         self.kind = kind
@@ -47,6 +48,7 @@ class Network:
         self.start = start
         self.values = values
         self.noisy = noisy
+        self.deterministic = deterministic  # declared so, and not merely a table of ones and zeros
 
     @staticmethod
     def of(
@@ -112,16 +114,11 @@ class Network:
         scale = np.where(abs(self.row_sums - 1) > tolerance, self.row_sums, 1.0)
         values = self.values / scale.repeat(np.diff(self.row_start))
         same = self.source, self.kind, self.names, self.domains, self.scopes, self.start
-        return Network(*same, values, self.noisy)
+        return Network(*same, values, self.noisy, self.deterministic)
 
     def rows(self, table: int) -> Floats:
         flat = self.values[self.start[table] : self.start[table + 1]]
         return flat.reshape(-1, self.row_length[table])
-
-    def is_function(self, table: int) -> bool:
-        """Whether a table is all ones and zeros that pick a state for each case of its parents."""
-        exact = self.certain[table] and (self.rows(table).max(axis=1) == 1).all()
-        return bool(exact) and len(self.scopes[table]) > 1
 
     def parents(self, table: int) -> list[int]:
         parents: list[int] = self.scopes[table][:-1].tolist()

@@ -86,7 +86,7 @@ class _Writer:
         yield ""
         if table in network.noisy:
             yield from self._noisy_max(child)
-        elif network.is_function(table):
+        elif network.parents(table) and ((rows == 0) | (rows == 1)).all():
             states = self._states(domain)
             results: list[tuple[str, ...]] = [(states[state],) for state in rows.argmax(axis=1)]
             yield self._declared(child)

@@ -33,10 +33,7 @@ def read(path: Path) -> Network:
     builder = Builder(str(path))
     for node in nodes:
         _add_variable(builder, node)
-    tables = [
-        builder.add_table(_name(node), _parents(node), node.span, noisy=node.tag == "noisymax")
-        for node in nodes
-    ]
+    tables = [builder.add_table(_name(node), _parents(node), node.span, node.tag) for node in nodes]
     for node, table in zip(nodes, tables, strict=True):
         if node.tag == "noisymax":
             _fill_noisy_max(table, node)
@@ -150,7 +147,7 @@ def _definition(network: Network, variable: int) -> tuple[str, dict[str, str]]:
             "parameters": spell_numbers(np.concatenate([*ranked, leak]).tolist()),
         }
     listable = all(label.split() == [label] for label in labels)
-    if network.is_function(variable) and listable:
+    if variable in network.deterministic and listable:
         results = " ".join(labels[state] for state in rows.argmax(axis=1))
         return "deterministic", {"resultingstates": escape(results)}
     return "cpt", {"probabilities": spell_numbers(rows.ravel().tolist())}
