@@ -21,7 +21,8 @@ _DEGREE = _TARGET
 _WEIGHT, _AROUND, _FILL, _LOG_SIZE, _LOG_CLIQUE = 0, 1, 2, 3, 4
 _DONE, _TOO_LARGE, _NO_ROOM = 0, 1, 2
 _LATER = 1e30  # scales the scores of elements that must go last
-_REDUCED_DEGREE = 3  # almost simplicial elements up to this degree hardly ever matter
+_REDUCED_DEGREE = 3  # the test for an almost simplicial element takes the square of this
+_SMALL_CLIQUE = 256
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Attempt:
     """What one greedy run found."""
 
     order: Ints | None  # None if it met a clique above the limit
-    reduced: Ints  # the first elements of the order, which safe reductions took
+    reduced: int  # how many of the first steps safe reductions took
     chordal: bool  # it added no edge, so that no order is better
     work: int
 
@@ -60,7 +61,7 @@ def greedy_order(
             room,
         )
         if outcome != _NO_ROOM:
-            return Attempt(order if outcome == _DONE else None, order[:reduced], not added, work)
+            return Attempt(order if outcome == _DONE else None, reduced, not added, work)
         room *= 3
 
 
@@ -115,11 +116,15 @@ def _mark_stale(stale: Ints, element: int) -> None:
 
 
 @kernel
-def _reducible(arcs: Ints, tallies: Floats, edges: Ints, element: int) -> bool:
-    """Whether its neighbours are all joined, except perhaps to one that is no larger than it."""
+def _reducible(arcs: Ints, tallies: Floats, edges: Ints, element: int, log_small: float) -> bool:
+    """Whether its neighbours are all joined, or its clique is small and nearly so.
+
+    Nearly means except for one neighbour, which must be no larger than the element that it in
+    effect replaces.
+    """
     if tallies[element, _FILL] == 0:
         return True
-    if arcs[element, _DEGREE] > _REDUCED_DEGREE:
+    if arcs[element, _DEGREE] > _REDUCED_DEGREE or tallies[element, _LOG_CLIQUE] > log_small:
         return False
     at = arcs[element, _NEXT]
     while at != element:
@@ -213,8 +218,12 @@ def _eliminate(
         winners[node] = winners[2 * node]
 
     free_arc, work = first_arc, 8 * count
+    log_small = np.log(_SMALL_CLIQUE)  # or the largest scope, which every tree has to hold
     for scope in range(len(start) - 1):
+        log_scope = 0.0
         for use in range(start[scope], start[scope + 1]):
+            log_scope += tallies[elements[use], _LOG_SIZE]
+            log_small = max(log_small, log_scope)
             for earlier in range(start[scope], use):
                 one, other = elements[use], elements[earlier]
                 if not edges[_slot(edges, one, other)]:
@@ -233,7 +242,11 @@ def _eliminate(
             stale[element] = -1
             held = waiting > 0 and last[element]
             work += 3
-            if reduced == step and not held and _reducible(arcs, tallies, edges, element):
+            if (
+                reduced == step
+                and not held
+                and _reducible(arcs, tallies, edges, element, log_small)
+            ):
                 chosen = element
                 reduced += 1
             else:
