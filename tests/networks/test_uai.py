@@ -12,6 +12,7 @@ def test_a_bayes_table_is_used_as_written(tmp_path):
     graph = read_graph(edited(tmp_path, "bakery.uai", "2 0.8 0.2", "2 0.8 0.199"))
     np.testing.assert_allclose(joint_of(graph), BAKERY * [[[1]], [[0.995]]], rtol=1e-12)
     assert graph.tables.child.tolist() == [2, -1, 1]
+    assert graph.tables.defines.tolist() == [2, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -98,11 +98,10 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path, name, text, suffix, mess
     assert destination.read_text() == "earlier work"
 
 
-@pytest.mark.parametrize("suffix", NAMED)
+@pytest.mark.parametrize("suffix", [".bif", ".bifxml", ".net"])
 def test_pyagrum_reads_what_we_write(tmp_path, suffix):
     pyagrum = pytest.importorskip("pyagrum")
-    source = converted(SAMPLES / "cellar.xdsl", tmp_path / "full.bif")
-    path = converted(source, tmp_path / f"a{suffix.replace('xmlbif', 'bifxml')}")
+    path = converted(SAMPLES / "cellar.xdsl", tmp_path / f"a{suffix}")
     theirs = pyagrum.loadBN(str(path))
     names = ["rain", "pipe", "thaw", "water", "pump"]
     assert list(theirs.variable("rain").labels()) == ["dry", "storm", "drizzle"]
@@ -110,3 +109,11 @@ def test_pyagrum_reads_what_we_write(tmp_path, suffix):
     for name in names[1:]:
         joint = joint * theirs.cpt(name)
     np.testing.assert_allclose(joint.reorganize(names[::-1]).toarray(), cellar(), atol=1e-6)
+
+
+def test_pyagrum_reads_our_xdsl_nodes_of_one_parent(tmp_path):
+    """With more parents it takes the rows in another order than GeNIe does."""
+    pyagrum = pytest.importorskip("pyagrum")
+    source = saved(tmp_path, "a.uai", "BAYES 2 2 3 2 2 1 0 1 1 6 .1 .9 .2 .8 0 1 3 .5 .3 .2")
+    theirs = pyagrum.loadBN(str(converted(source, tmp_path / "a.xdsl")))
+    np.testing.assert_allclose(theirs.cpt("x0").toarray(), [[0.1, 0.9], [0.2, 0.8], [0, 1]])

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
+from struct import Struct
+from struct import error as WrongLength
 
 from pgmlang.base.errors import ModelError, near_miss
 from pgmlang.base.files import read_text
@@ -24,6 +26,7 @@ _SEPARATORS = (
 _HIDE = {ord(char): 0xD800 + code for code, char in enumerate(_SEPARATORS)}
 _SHOW = {hidden: char for char, hidden in _HIDE.items()}
 _EMPTY_NAME = "\udfff"
+_DEFAULT_ROW = -1
 _NOTE = rf'{words.QUOTED}|//[^\n]*|/\*[\s\S]*?\*/|property\b|"|/\*'
 _PROPERTY = rf'property(?:[^;"]++|{words.QUOTED})*+;'
 
@@ -71,7 +74,7 @@ class _Reader:
         self.gates: list[Span] = []  # each `property function ...`
         self.text = "".join(self._without_notes()).replace(",", " ")
         # Real networks repeat their rows and their labels many times over.
-        self.packed_rows: dict[str, bytes] = {}
+        self.packed_rows: dict[int, dict[str, bytes]] = {}
         self.row_numbers: dict[tuple[int, ...], dict[str, int]] = {}
 
     def read(self) -> Network:
@@ -188,43 +191,63 @@ class _Reader:
         return self.builder.add_table(names[0], names[1:] + _names(parents), span)
 
     def _fill(self, table: Conditional, body: Span) -> None:
-        known = self.row_numbers.setdefault(tuple(map(id, table.parent_domains)), {})
-        packed_rows, row_bytes = self.packed_rows, table.row_length * FLOAT_BYTES
-        rows: dict[int, bytes] = {}  # the default row is -1
+        text, layout = self._at(body), Struct(f"{table.row_length}d")
+        row_numbers = self._known_labels(table, text)
+        packed_rows = self.packed_rows.setdefault(table.row_length, {})
+        rows: dict[int, bytes] = {}
         end = body.start - 1
-        for statement in self._at(body).split(";"):
+        for statement in text.split(";"):
             start, end = end + 1, end + 1 + len(statement)
             label, closed, numbers = statement.partition(")")
             if closed:
-                row = known.get(label)
+                row = row_numbers.get(label)
                 if row is None:
-                    row = known[label] = self._row_number(table, label, start)
+                    row = row_numbers[label] = self._row_number(table, label, start)
             elif not statement.strip():
                 continue
             else:
-                keyword, row = statement.split(maxsplit=1)[0], -1
+                keyword, row = statement.split(maxsplit=1)[0], _DEFAULT_ROW
                 numbers = statement.lstrip()[len(keyword) :]
                 if keyword.lower() == "table":
                     self._whole_table(table, Span(self.source, end - len(numbers), end))
                     continue
                 if keyword.lower() != "default":
                     raise self._fault("expected 'table', 'default' or a row", table, start, end)
+            if row in rows:
+                raise self._fault("this row stands twice", table, start, end)
             packed = packed_rows.get(numbers)
             if packed is None:
                 try:
-                    packed = packed_rows[numbers] = words.packed_numbers(numbers)
-                except ValueError:
-                    packed = self._numbers(table, Span(self.source, end - len(numbers), end))
-            if len(packed) != row_bytes:
-                fault = f"expected {table.row_length} numbers, found {len(packed) // FLOAT_BYTES},"
-                raise self._fault(fault, table, start, end)
-            if row in rows:
-                raise self._fault("this row stands twice", table, start, end)
+                    packed = packed_rows[numbers] = layout.pack(*map(float, numbers.split()))
+                except (ValueError, WrongLength):
+                    raise self._row_fault(table, numbers, end) from None
+                if "_" in numbers:  # Python alone reads 1_0 as ten
+                    raise self._row_fault(table, numbers, end)
             rows[row] = packed
         self._join_rows(table, rows)
 
+    def _known_labels(self, table: Conditional, body: str) -> dict[str, int]:
+        """Row numbers by the text before `)`. They start as the way that most programs write."""
+        key = tuple(map(id, table.parent_domains))
+        if key not in self.row_numbers:
+            self.row_numbers[key] = {}
+            indent = body.partition("(")[0]
+            states = [list(map(str, domain.states)) for domain in table.parent_domains]
+            longest = len(indent) + sum(max(map(len, labels)) for labels in states)
+            unquoted = self.text.isascii()
+            if indent.isspace() and unquoted and table.row_count * longest <= 4 * len(body):
+                labels = [f"{indent}({'  '.join(case)}" for case in product(*states)]
+                self.row_numbers[key] = dict(zip(labels, range(table.row_count), strict=True))
+        return self.row_numbers[key]
+
+    def _row_fault(self, table: Conditional, numbers: str, end: int) -> ModelError:
+        span = Span(self.source, end - len(numbers), end)
+        found = len(self._numbers(table, span)) // FLOAT_BYTES
+        fault = f"expected {table.row_length} numbers, found {found},"
+        return self._fault(fault, table, span.start, end)
+
     def _join_rows(self, table: Conditional, rows: dict[int, bytes]) -> None:
-        default = rows.pop(-1, b"")
+        default = rows.pop(_DEFAULT_ROW, b"")
         if table.packed:
             if rows:
                 raise ModelError(f"'{table.name}' has both a 'table' and rows", table.span)

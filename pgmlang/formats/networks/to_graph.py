@@ -23,9 +23,12 @@ def graph_of(network: Network) -> FactorGraph:
         child, weights = np.full(len(network.scopes), -1), network.values
     with np.errstate(divide="ignore"):
         logs = np.log(weights)
+    defines = network.last if network.kind == "directed" else None
     conditional = child >= 0
     functional = conditional & network.certain if conditional.any() else conditional
-    tables = Tables(network.sizes, network.scopes, network.start[:-1], logs, child, functional)
+    tables = Tables(
+        network.sizes, network.scopes, network.start[:-1], logs, child, functional, defines
+    )
     variables = tuple(map(Variable, network.names, network.domains, range(len(network.names))))
     for auxiliary in variables[declared:]:
         auxiliary.top_level = False
