@@ -1,0 +1,117 @@
+"""Runs the grammar's tables over the tokens."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pgmlang.base.errors import Error, ModelError, raise_all
+from pgmlang.base.source import Source, Span
+from pgmlang.syntax import tree
+from pgmlang.syntax.builder import Builder
+from pgmlang.syntax.complaints import complaint
+from pgmlang.syntax.lexer import END, END_OF_TEXT, Token, tokens
+from pgmlang.syntax.tables import SPLICE, tables
+
+_MAX_ERRORS = 20
+_MAX_STACK = 1000  # brackets meet their own limit first; this one is for `- - - x` and the like
+
+
+def parse_file(source: Source) -> tree.File:
+    """Parse a model. After a fault, go on from the next statement to report the others too."""
+    parser = _Parser(source)
+    errors: list[Error] = []
+    while len(errors) < _MAX_ERRORS:
+        try:
+            statements = parser.run("file")
+        except ModelError as error:
+            errors.append(error)
+            if parser.skip_statement():
+                continue
+        break
+    raise_all(errors)
+    return tree.File(statements, parser.builder.names, parser.builder.states)
+
+
+def parse_query(source: Source) -> tree.Query:
+    query: tree.Query = _Parser(source, is_query=True).run("query")
+    return query
+
+
+def parse_algorithm(source: Source) -> tree.Name | tree.Call:
+    algorithm: tree.Name | tree.Call = _Parser(source).run("algorithm")
+    return algorithm
+
+
+def parse_expression(source: Source) -> tree.Node:
+    expression: tree.Node = _Parser(source).run("expression")
+    return expression
+
+
+class _Parser:
+    def __init__(self, source: Source, is_query: bool = False) -> None:
+        self.source = source
+        self.builder = Builder()
+        self.tokens: Iterator[Token] = tokens(source.text, is_query)
+        self.token: Token = (END, 0, 0, 0)
+
+    def skip_statement(self) -> bool:
+        """Pass over the rest of a top-level statement, and say whether another follows."""
+        while self.token[0] not in (END_OF_TEXT, "BAD_NESTING"):
+            if self.token[0] == END and self.token[3] == 0:
+                return True
+            self.token = next(self.tokens)
+        return False
+
+    def run(self, start: str) -> Any:
+        moves, rules, first_states, last_states = tables()
+        text, last_state = self.source.text, last_states[start]
+        states = [first_states[start]]
+        stack: list[tuple[Any, int]] = []  # each part's value, and where it starts
+        read_to = 0
+        for self.token in self.tokens:
+            kind, token_start, token_end, _ = self.token
+            word = text[token_start:token_end]
+            if kind == "WORD":
+                kind = word if word in moves[states[-1]] else "NAME"
+            while (move := moves[states[-1]].get(kind)) is not None and move < 0:
+                symbol, length, action, taken, spliced = rules[~move]
+                if length == 1 and not action:
+                    states[-1] = moves[states[-2]][symbol]
+                    continue
+                bottom = len(stack) - length
+                begin = stack[bottom][1] if length else token_start
+                value = self._reduce(action, stack[bottom:], taken, spliced, begin, read_to)
+                stack[bottom:] = [(value, begin)]
+                states[bottom + 1 :] = [moves[states[bottom]][symbol]]
+            if kind == END_OF_TEXT and states[-1] == last_state:
+                break
+            if move is None or len(stack) > _MAX_STACK:
+                span = Span(self.source, token_start, token_end)
+                raise complaint(kind if move is None else "BAD_NESTING", span, states, stack)
+            states.append(move)
+            stack.append((word, token_start))
+            read_to = token_end
+        return stack[0][0]
+
+    def _reduce(
+        self,
+        action: str,
+        parts: list[tuple[Any, int]],
+        taken: list[int],
+        spliced: list[int],
+        start: int,
+        end: int,
+    ) -> Any:
+        values: list[Any] = []
+        for position in taken:
+            value = parts[position][0]
+            if position not in spliced:
+                values.append(value)
+            elif values:
+                values += value
+            else:
+                values = value  # a list that grows to the left is never copied
+        if action == SPLICE:
+            return values
+        if not action:
+            return values[0] if values else None
+        return getattr(self.builder, action)(Span(self.source, start, end), *values)
