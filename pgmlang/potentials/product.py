@@ -24,6 +24,11 @@ def new_buffers(largest: int) -> tuple[Floats, Ints]:
     return np.empty((3, min(max(largest, 1), _BUFFERS // 2))), np.empty((5, block), np.int64)
 
 
+def scratch_bytes(largest: int) -> int:
+    """What one thread needs beside the tables: the buffers, the axes and Python's own objects."""
+    return 24 * min(largest, _BUFFERS // 2) + 40 * min(largest, _LONGEST_BLOCK) + 12_000
+
+
 @lean_kernel
 def multiply(
     work: Floats,

@@ -26,16 +26,30 @@ class Weights(NamedTuple):
 
 
 def weights_of(tables: Tables) -> Weights:
-    count = len(tables)
-    weights = Weights(np.zeros(len(tables.logs)), np.empty(count), np.empty(count))
-    _shift_factors.sized(len(tables.logs) + 5 * count)(
-        tables.logs,
-        tables.value_start,
-        tables.scopes.entries(tables.sizes).astype(np.int64),
-        *weights,
-    )
-    with np.errstate(under="ignore"):
-        np.exp(weights.values, out=weights.values)
+    entries = tables.scopes.entries(tables.sizes).astype(np.int64)
+    return _weigh(tables.logs, tables.value_start, entries)
+
+
+def reweigh(weights: Weights, factor: int, start: int, logs: Floats) -> None:
+    """Give one factor, whose table is at `start`, new numbers."""
+    values, peaks, spans = _weigh(logs, np.zeros(1, np.int64), np.array([len(logs)]))
+    weights.values[start : start + len(logs)] = values
+    weights.log_peaks[factor], weights.spans[factor] = peaks[0], spans[0]
+
+
+def log_total(logs: Floats, axes: int | tuple[int, ...] = -1) -> Floats:
+    """The log of the sum of some weights, given their logs."""
+    peak = logs.max(axes, keepdims=True)
+    peak = np.where(peak > -np.inf, peak, 0.0)
+    with np.errstate(divide="ignore"):
+        total: Floats = np.log(np.exp(logs - peak).sum(axes, keepdims=True)) + peak
+    return np.squeeze(total, axes)
+
+
+def _weigh(logs: Floats, starts: Ints, entries: Ints) -> Weights:
+    weights = Weights(np.zeros(len(logs)), np.empty(len(starts)), np.empty(len(starts)))
+    _shift_factors.sized(len(logs) + 5 * len(starts))(logs, starts, entries, *weights)
+    np.exp(weights.values, out=weights.values)
     return weights
 
 

@@ -7,7 +7,7 @@ TASKS = ["sum", "max", "sample"]
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("name", ["enumeration", "elimination", "junction_tree"])
+@pytest.mark.parametrize("name", ["enumeration", "elimination", "junction_tree", "conditioning"])
 def test_small_random_problems(name, task, mode):
     for seed in range(60 if mode == "compiled" else 12):
         rng = np.random.default_rng([seed, *name.encode()])

@@ -2,7 +2,12 @@
 
 from pgmlang.graph.queries import Question
 from pgmlang.inference.algorithm import Algorithm
-from pgmlang.inference.exact.elimination import propose_elimination, propose_junction_tree
+from pgmlang.inference.exact.conditioning import propose_conditioning
+from pgmlang.inference.exact.elimination import (
+    propose_bp,
+    propose_elimination,
+    propose_junction_tree,
+)
 from pgmlang.inference.exact.enumeration import propose_enumeration
 from pgmlang.inference.finite import FiniteAlgorithm
 
@@ -26,6 +31,22 @@ ALGORITHMS: tuple[FiniteAlgorithm, ...] = (
         "exact",
         _QUESTIONS,
         propose_elimination,
+    ),
+    Algorithm(
+        "conditioning",
+        "Exact",
+        "finite variables, in any memory: it repeats work where tables would not fit",
+        "exact",
+        _QUESTIONS,
+        propose_conditioning,
+    ),
+    Algorithm(
+        "bp",
+        "Message passing",
+        "finite variables whose factor graph has no loops",
+        "exact",
+        _QUESTIONS,
+        propose_bp,
     ),
     Algorithm(
         "enumeration",

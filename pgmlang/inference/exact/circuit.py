@@ -34,24 +34,26 @@ class Circuit:
     element: Ints  # of each variable
     variable: Ints  # of each element, or -1
     eliminated_at: Ints  # the node of each variable, or -1 if it has one state
+    asked: Ints  # the variable of each element of the answer, or -1
     first_chosen: int  # the variables from here on are maximised or drawn
 
 
 def circuit_of(problem: FiniteProblem, tree: EliminationTree) -> Circuit:
-    return problem.derived(Circuit, lambda: _build(problem, tree))
+    return problem.derived(Circuit, lambda: build_circuit(problem, tree.order, tree.width))
 
 
-def _build(problem: FiniteProblem, tree: EliminationTree) -> Circuit:
+def build_circuit(problem: FiniteProblem, order: Ints, width: int) -> Circuit:
     network = network_of(problem)
-    scopes, count = network.scopes, len(tree.order)
+    scopes, count = network.scopes, len(order)
     chosen = {"sum": 0, "max": len(problem.maximised), "sample": count}[problem.task]
-    sizes, element = network.sizes[tree.order], problem.free[tree.order]
+    sizes, element = network.sizes[order], problem.free[order]
     variable = network.position.copy()
     variable[element] = np.arange(count)
+    asked = variable[problem.maximised if problem.task == "max" else problem.targets.elements]
     most_nodes = 2 * (len(scopes) + 2 * count)
     nodes = np.empty((most_nodes, 6), np.int64)
     eliminated_at = np.empty(count, np.int64)
-    room = len(scopes.elements) + (len(scopes) + count) * min(tree.width + 1, 8)
+    room = len(scopes.elements) + (len(scopes) + count) * min(width + 1, 8)
     while True:
         variables = np.empty(room, np.int64)
         variables[: len(scopes.elements)] = variable[problem.free[scopes.elements]]
@@ -69,7 +71,14 @@ def _build(problem: FiniteProblem, tree: EliminationTree) -> Circuit:
         )
         if made >= 0:
             return Circuit(
-                nodes[:made], variables, sizes, element, variable, eliminated_at, count - chosen
+                nodes[:made],
+                variables,
+                sizes,
+                element,
+                variable,
+                eliminated_at,
+                asked,
+                count - chosen,
             )
         room *= 4
 

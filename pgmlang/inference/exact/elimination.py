@@ -3,17 +3,18 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from pgmlang.base.arrays import Ints
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.circuit import circuit_of
-from pgmlang.inference.exact.engine import SECONDS_PER_ENTRY, Engine
-from pgmlang.inference.exact.network import elimination_tree
-from pgmlang.inference.exact.schedule import schedule_of
+from pgmlang.inference.exact.engine import SECONDS_PER_ENTRY, Engine, engines_by_memory
+from pgmlang.inference.exact.network import elimination_tree, is_marginal_map, network_of
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
 from pgmlang.structure import EliminationTree
 
-_THINNING_FACTOR = 3
+_MOST_ENTRIES = 1e15  # addresses must fit in an integer, whatever time is allowed
 
 
 @dataclass(frozen=True)
@@ -37,26 +38,41 @@ def propose_junction_tree(problem: FiniteProblem, request: Request) -> FiniteSte
     return _propose(problem, request)
 
 
+def propose_bp(problem: FiniteProblem, request: Request) -> FiniteStep | str:
+    if not request.named:
+        return (
+            "without loops it sends the same messages as a junction tree; with them it is inexact"
+        )
+    if is_marginal_map(problem):
+        return "its messages either sum or maximise, and this question needs both"
+    network = network_of(problem)
+    links = np.maximum(network.scopes.lengths[: len(problem.factors)] - 1, 0).sum()
+    loops = links - (len(problem.free) - network.parts(len(problem.factors))[0])
+    if loops:
+        return (
+            f"it is exact only on a tree, and this factor graph has loops ({loops:,} independent)"
+        )
+    return _propose(problem, request, "the factor graph has no loops, so its messages are exact")
+
+
 def tree_for(problem: FiniteProblem, request: Request) -> EliminationTree | str:
     """The problem's tree of cliques, or why there is none worth running."""
     seconds = math.inf if request.named else request.seconds_to_beat
-    most_entries = max(seconds / SECONDS_PER_ENTRY, 1e6)
+    most_entries = min(max(seconds / SECONDS_PER_ENTRY, 1e6), _MOST_ENTRIES)
     tree = elimination_tree(problem, request.budget.memory, most_entries)
-    return tree or "every elimination order that was tried makes tables far too large"
+    return tree or f"every elimination order tried needs over {most_entries:.1e} table entries"
 
 
 def fitting_engine(problem: FiniteProblem, tree: EliminationTree, memory: int) -> Engine:
     """The engine that recomputes least within `memory`, or failing that the one that holds least."""
 
     def search() -> Engine:
-        circuit = circuit_of(problem, tree)
-        best = Engine(problem, circuit, schedule_of(problem, circuit, circuit.sizes), memory)
-        thinning = _THINNING_FACTOR
-        while best.bytes > memory and thinning**2 <= 4 * len(circuit.nodes):
-            schedule = schedule_of(problem, circuit, circuit.sizes, thinning)
-            best = min(best, Engine(problem, circuit, schedule, memory), key=lambda e: e.bytes)
-            thinning *= _THINNING_FACTOR
-        return best
+        circuit, tried = circuit_of(problem, tree), []
+        for engine in engines_by_memory(problem, circuit, circuit.sizes, memory):
+            if engine.bytes <= memory:
+                return engine
+            tried = [min([engine, *tried], key=lambda each: each.bytes)]
+        return tried[0]
 
     return problem.derived((Engine, memory), search)
 
@@ -64,26 +80,47 @@ def fitting_engine(problem: FiniteProblem, tree: EliminationTree, memory: int) -
 def estimate_of(
     problem: FiniteProblem, tree: EliminationTree, reason: str, seconds: float, size: int
 ) -> Estimate:
-    return Estimate(
-        reason,
-        seconds,
-        size,
-        width=tree.width,
-        log2_entries=math.log2(max(tree.entries, 1)),
-        order=circuit_of(problem, tree).element,
-    )
+    order, log2_entries = circuit_of(problem, tree).element, math.log2(max(tree.entries, 1))
+    return Estimate(reason, seconds, size, width=tree.width, log2_entries=log2_entries, order=order)
 
 
-def _propose(problem: FiniteProblem, request: Request) -> FiniteStep | str:
-    tree = tree_for(problem, request)
+def megabytes(size: float) -> str:
+    return f"{size / 2**20:,.{0 if size >= 10 * 2**20 else 2}f} MB"
+
+
+def _propose(problem: FiniteProblem, request: Request, premise: str = "") -> FiniteStep | str:
+    tree, memory = tree_for(problem, request), request.budget.memory
     if isinstance(tree, str):
         return tree
-    engine = fitting_engine(problem, tree, request.budget.memory)
-    if engine.bytes > request.budget.memory:
-        return f"at width {tree.width} its tables need {engine.bytes:,} bytes at once"
-    return EngineStep(
-        estimate_of(problem, tree, f"width {tree.width}", engine.seconds, engine.bytes), engine
+    engine = fitting_engine(problem, tree, memory)
+    if engine.bytes > memory:
+        return (
+            f"at width {tree.width} its tables need {megabytes(engine.bytes)} at once, "
+            f"and the budget is {megabytes(memory)}"
+        )
+    premise = premise or f"the best order found has width {tree.width}, so the tables fit in memory"
+    estimate = estimate_of(
+        problem, tree, f"{premise}; {_method(problem)}", engine.seconds, engine.bytes
     )
+    if engine.schedule.thinning > 1:
+        estimate.notes.append(
+            "memory is short, so only some separators are kept and the tables between are recomputed"
+        )
+    return EngineStep(estimate, engine)
+
+
+def _method(problem: FiniteProblem) -> str:
+    if problem.task == "sample":
+        return "one pass sums the variables out, and each draw then picks them in reverse"
+    if is_marginal_map(problem):
+        return "the other variables are summed out before those asked for are maximised"
+    if problem.task == "max":
+        return "one pass maximises the variables out, and their best states are traced back"
+    if not len(problem.targets):
+        return "one pass sums every variable out"
+    if len(problem.targets) == 1:
+        return "one pass sums the variables out, and only the path to the target is retraced"
+    return f"one pass up the tree and one down give all {len(problem.targets):,} targets"
 
 
 def _wants_many_beliefs(problem: FiniteProblem) -> bool:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints, starts_of
+from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
+from pgmlang.potentials.scaling import log_total
 
 _TABLES_HELD = 4  # the joint, and NumPy's temporaries
 _SECONDS_PER_TABLE = 2e-5
@@ -32,7 +33,7 @@ class _Enumeration:
     def run(self, evidence: Ints, context: Context) -> FiniteResult:
         problem, rows = self.problem, len(evidence)
         sizes, targets = problem.tables.sizes, problem.targets
-        belief_start = starts_of(targets.entries(sizes).astype(np.int64))
+        belief_start = network_of(problem).belief_start
         log_weight = np.zeros(rows)
         beliefs = np.zeros((rows, belief_start[-1] if problem.task == "sum" else 0))
         asked = problem.maximised if problem.task == "max" else targets.elements
@@ -49,9 +50,11 @@ class _Enumeration:
             for part in self.parts:
                 logs, elements = self._joint(part, observed, context), part.elements
                 if problem.task == "max":
-                    logs = _sum_logs(logs, [k for k, e in enumerate(elements) if e not in columns])
+                    logs = log_total(
+                        logs, tuple(k for k, e in enumerate(elements) if e not in columns)
+                    )
                     elements = [element for element in elements if element in columns]
-                total = logs.max() if problem.task == "max" else _sum_logs(logs, range(logs.ndim))
+                total = logs.max() if problem.task == "max" else log_total(logs.ravel())
                 log_weight[row] += total
                 if total == -np.inf:
                     break
@@ -128,11 +131,3 @@ def _parts(problem: FiniteProblem, count: int, part_of: Ints) -> list[_Part]:
     for target in range(len(problem.targets)):
         part_with(len(problem.factors) + len(problem.given) + target).targets.append(target)
     return parts
-
-
-def _sum_logs(logs: Floats, axes: "list[int] | range") -> Floats:
-    peak = logs.max(tuple(axes), keepdims=True)
-    peak = np.where(peak > -np.inf, peak, 0.0)
-    with np.errstate(divide="ignore"):
-        summed: Floats = np.log(np.exp(logs - peak).sum(tuple(axes), keepdims=True)) + peak
-    return summed.squeeze(tuple(axes))

@@ -10,8 +10,6 @@ from pgmlang.inference.finite import FiniteProblem
 from pgmlang.potentials.axes import lean_kernel
 from pgmlang.structure import EliminationTree, find_tree
 
-_MOST_ENTRIES = 1e15  # addresses must fit in an integer, whatever time is allowed
-
 
 @dataclass(frozen=True, eq=False)
 class Network:
@@ -25,6 +23,7 @@ class Network:
     scopes: Scopes
     position: Ints  # of each element in `problem.free`, or -1
     column: Ints  # of each element that is always observed, or -1
+    belief_start: Ints  # of each target's table in a row of beliefs, and then its end
 
     def parts(self, scopes: int | None = None) -> tuple[int, Ints]:
         """How many parts the first `scopes` (or all) join the positions into, and that of each."""
@@ -47,7 +46,6 @@ def elimination_tree(
     problem: FiniteProblem, memory: int, most_entries: float
 ) -> EliminationTree | None:
     """A small tree for the problem, or None if every one found has more than `most_entries`."""
-    most_entries = min(most_entries, _MOST_ENTRIES)
 
     def search() -> EliminationTree | None:
         network = network_of(problem)
@@ -55,7 +53,7 @@ def elimination_tree(
         if is_marginal_map(problem):
             last = np.zeros(len(problem.free), np.bool_)
             last[network.position[problem.maximised]] = True
-        passes = 3 if problem.task == "sum" and len(problem.targets) else 1
+        passes = 1.0 if problem.task == "sum" and len(problem.targets) else 0.4
         runs = problem.runs * passes
         return find_tree(network.sizes, network.scopes, last, runs, memory / 8, most_entries)
 
@@ -72,6 +70,7 @@ def _reduce(problem: FiniteProblem) -> Network:
     start = np.empty(len(factors) + len(problem.given) + len(targets) + 1, np.int64)
     room = len(tables.scopes.elements) + len(problem.given) + len(targets.elements)
     elements = np.empty(room, np.int64)
+    belief_start = np.empty(len(targets) + 1, np.int64)
     used = _drop_fixed_elements.sized(room + len(position))(
         tables.sizes,
         tables.scopes.start,
@@ -85,8 +84,11 @@ def _reduce(problem: FiniteProblem) -> Network:
         column,
         start,
         elements,
+        belief_start,
     )
-    return Network(tables.sizes[problem.free], Scopes(start, elements[:used]), position, column)
+    return Network(
+        tables.sizes[problem.free], Scopes(start, elements[:used]), position, column, belief_start
+    )
 
 
 @lean_kernel
@@ -103,7 +105,14 @@ def _drop_fixed_elements(
     column: Ints,
     start: Ints,
     elements: Ints,
+    belief_start: Ints,
 ) -> int:
+    belief_start[0] = 0
+    for target in range(len(belief_start) - 1):
+        entries = 1
+        for element in target_elements[target_start[target] : target_start[target + 1]]:
+            entries *= sizes[element]
+        belief_start[target + 1] = belief_start[target] + entries
     for element in range(len(sizes)):
         position[element] = column[element] = -1
     for index in range(len(given)):

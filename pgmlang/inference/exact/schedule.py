@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.base.arrays import Ints
+from pgmlang.base.arrays import NO_INTS, Ints
 from pgmlang.inference.exact.circuit import END, FIRST, ONES, PARENT, SECOND, SOURCE, START, Circuit
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem
@@ -26,6 +26,7 @@ _FIRST_GUEST = 6  # the first target whose belief is read here, or -1
 _COST = 7  # of reaching it on the way down, and later of recomputing it
 _STACK = 8
 
+INSTRUCTION_COST = 250  # the entries that take as long as starting an instruction
 _MOST_HOLES = 32
 _ENDLESS = 1 << 62
 
@@ -40,19 +41,19 @@ class Schedule:
     entries: Ints  # of each node's table
     visits: Ints  # of each node's product
     room: int  # the most entries held at once
-    work: float
+    cost: float  # the entries visited, with an allowance for each instruction
     largest: int  # the most work in one instruction
     thinning: int
 
 
 def schedule_of(
-    problem: FiniteProblem, circuit: Circuit, sizes: Ints, thinning: int = 1
+    problem: FiniteProblem, circuit: Circuit, sizes: Ints, thinning: int = 1, downward: bool = True
 ) -> Schedule:
-    """A `thinning` above 1 keeps only tables that spare that many times their size in recomputing."""
+    """A `thinning` over 1 keeps only tables that save recomputing that many times their size."""
     nodes, scopes = circuit.nodes, network_of(problem).scopes
     first_target = len(problem.factors) + len(problem.given)
-    targets = len(problem.targets) if problem.task == "sum" else 0
-    chosen = problem.maximised if problem.task == "max" else problem.targets.elements
+    beliefs = downward and problem.task == "sum"
+    targets = len(problem.targets) if beliefs else 0
     facts = np.empty((9, len(nodes)), np.int64)
     guests = np.empty((2, targets), np.int64)
     instructions = np.empty((3 * len(nodes) + targets, 4), np.int64)
@@ -61,10 +62,10 @@ def schedule_of(
         circuit.variables,
         sizes,
         circuit.eliminated_at,
-        circuit.variable[chosen],
+        circuit.asked if downward else NO_INTS,
         scopes.start[first_target:],
         first_target,
-        problem.task == "sum",
+        beliefs,
         thinning,
         facts,
         guests,
@@ -72,14 +73,16 @@ def schedule_of(
         np.empty((_MOST_HOLES + 1, 2), np.int64),
         instructions,
     )
+    cost = float(work) + INSTRUCTION_COST * int(count)
+    entries, visits = facts[ENTRIES], facts[VISITS]
     return Schedule(
         instructions[:count],
         sizes,
         guests[0],
-        facts[ENTRIES],
-        facts[VISITS],
+        entries,
+        visits,
         int(room),
-        float(work),
+        cost,
         int(largest),
         thinning,
     )
@@ -113,7 +116,8 @@ def _schedule(
         if eliminated_at[variable] >= 0:
             facts[VISITS, eliminated_at[variable]] *= sizes[variable]
     for variable in asked:
-        _want(nodes, facts, eliminated_at[variable])
+        if variable >= 0:
+            _want(nodes, facts, eliminated_at[variable])
     if beliefs:
         _choose_hosts(nodes, variables, target_start, first_target, facts, guests, cheapest)
     _choose_kept(nodes, facts, beliefs, thinning)
