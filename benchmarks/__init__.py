@@ -1,0 +1,1 @@
+"""Speed measured beside peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,56 @@
+"""Runs the chosen benchmarks and prints one Markdown table."""
+
+import argparse
+import os
+import pkgutil
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+
+def main() -> None:
+    # Both sides get one thread, and this must be settled before NumPy loads.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    from benchmarks import rows
+    from benchmarks.harness import HEADER
+    from benchmarks.inputs import Inputs
+    from pgmlang.base.kernel import policy
+
+    known = {}
+    for module in pkgutil.iter_modules(rows.__path__):
+        known.update(import_module(f"{rows.__name__}.{module.name}").BENCHMARKS)
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(known)}; all by default")
+    parser.add_argument(
+        "--networks",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="BIF and UAI files to use in place of seeded networks; repeats",
+    )
+    parser.add_argument(
+        "--only", default="", metavar="A,B", help="the names of the networks to use"
+    )
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.rows if name not in known]:
+        parser.error(f"no benchmark is called {unknown[0]}; there are {', '.join(known)}")
+    if missing := [folder for folder in arguments.networks if not folder.is_dir()]:
+        parser.error(f"{missing[0]} is not a folder")
+
+    policy.mode = "compiled"  # as in any process that has done a second's work
+    print(HEADER)
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = Inputs(arguments.networks, Path(scratch), arguments.only.replace(",", " ").split())
+        for name in arguments.rows or known:
+            try:
+                for row in known[name](inputs):
+                    print(row, flush=True)
+            except ModuleNotFoundError as error:
+                hint = "pip install -r benchmarks/requirements.txt"
+                print(f"skipped {name}: it needs {error.name} ({hint})", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
