@@ -11,7 +11,7 @@ from pgmlang.base.arrays import Bools, Floats, Ints, starts_of
 from pgmlang.graph.tables import Scopes
 from pgmlang.structure.anneal import Annealer
 from pgmlang.structure.greedy import Attempt, Rule, greedy_order
-from pgmlang.structure.sweep import sweep_order
+from pgmlang.structure.sweep import Sweep
 from pgmlang.structure.tree import EliminationTree, tree_of
 
 _WEIGHTED_MIN_FILL = Rule(weighted=True, clique_power=0.0)
@@ -26,7 +26,7 @@ _SECONDS_PER_CALL = 5e-5
 _SECONDS_TO_PREPARE = 5e-4  # the core, the sweeps and the annealer
 _SHARE_WHILE_GAINING, _SHARE_WHEN_STALLED = 0.4, 0.1  # of the time that the best tree would take
 _MOST_SECONDS_A_ROUND = 0.4
-_SLOWDOWN_BEYOND_CACHE, _SLOWDOWN_BEYOND_MEMORY = 3, 10
+_SLOWDOWN_BEYOND_CACHE, _SLOWDOWN_BEYOND_MEMORY = 5, 10
 _HOPE = 1e8  # the most by which searching has been seen to shrink a first tree
 _FIRST_SWEEPS = 30
 _LARGEST_ANNEALED = 4000  # elements; beyond, sets of bits are too long
@@ -66,10 +66,8 @@ class _Graph:
     def tree(self, order: Ints | None, limit: float) -> EliminationTree | None:
         return None if order is None else tree_of(self.sizes, self.scopes, order, limit)
 
-    def sweeps(self) -> list[Ints]:
-        """Orders that cross the graph: by distance, and as the model numbers its elements."""
-        orders = [sweep_order(len(self.sizes), self.scopes), np.arange(len(self.sizes))]
-        return [np.concatenate([o[~self.last[o]], o[self.last[o]]]) for o in orders]
+    def constrained(self, order: Ints) -> Ints:
+        return np.concatenate([order[~self.last[order]], order[self.last[order]]])
 
     def within(self, kept: Ints) -> "_Graph":
         """The graph on some of the elements, numbered in the order given."""
@@ -129,19 +127,24 @@ class _Search:
     def _pays(self, seconds: float, share: float) -> bool:
         return self.spent + seconds <= min(share * self._seconds_to_use(), self.most_seconds)
 
-    def _sweep(self, limit: float) -> Ints:
-        """Try the sweeps, and return the one by distance."""
-        orders = self.graph.sweeps()
-        for order in orders:
-            self._offer(self.graph.tree(order, min(limit, self.entries)))
-        return orders[0]
+    def _sweep(self, limit: float) -> Sweep:
+        """Try crossing the graph by distance, and as the model numbers its elements."""
+        graph, count = self.graph, len(self.graph.sizes)
+        sweep = Sweep(count, graph.scopes)
+        self._offer(graph.tree(graph.constrained(sweep.order), min(limit, self.entries)))
+        if self._seconds_to_use() > 10 * len(graph.scopes.elements) * _SECONDS_PER_GREEDY_STEP:
+            for order in (sweep.mirrored_order, np.arange(count)):
+                self._offer(graph.tree(graph.constrained(order), min(limit, self.entries)))
+        return sweep
 
     def _sweeping_settles(self) -> bool:
         """Sweep a large graph, and tell from a sample whether a greedy run would be wasted."""
         graph = self.graph
-        order = self._sweep(self.give_up_entries)
+        sweep = self._sweep(self.give_up_entries)
+        order = self.best.order if self.best else graph.constrained(sweep.order)
         seconds_per_step = _SLOWDOWN_BEYOND_CACHE * _SECONDS_PER_GREEDY_STEP
-        if 10 * len(order) * seconds_per_step > _SHARE_WHILE_GAINING * self._seconds_to_use():
+        affordable = _SHARE_WHILE_GAINING * self._seconds_to_use()
+        if 10 * len(order) * seconds_per_step > affordable:
             return True
         sample, scale = graph.within(order[-_SAMPLE:]), len(order) / _SAMPLE
         attempt = sample.greedy(_WEIGHTED_MIN_FILL, _NO_NOISE, self.give_up_entries)
@@ -151,7 +154,11 @@ class _Search:
         swept = sample.tree(np.arange(_SAMPLE), 2 * greedy.entries)
         if swept and swept.entries * scale > 0.8 * min(self.entries, self.give_up_entries):
             return True  # the sample is typical, and greed gains little on it
-        return attempt.work * scale * seconds_per_step > self._seconds_to_use()
+        if attempt.work * scale * seconds_per_step > affordable:
+            return True
+        # Any sample of an expander is a tree, so only a view of the whole shows it to be hopeless.
+        log_entries = sweep.least_width() * np.log(graph.sizes.min())
+        return bool(log_entries > np.log(min(self.entries, self.give_up_entries)))
 
     def _improve_core(self, tree: EliminationTree, reduced: int, greedy_seconds: float) -> None:
         """Restart and anneal what safe reductions leave, in rounds of doubling length."""

@@ -7,18 +7,66 @@ from pgmlang.base.kernel import kernel
 from pgmlang.graph.tables import Scopes
 from pgmlang.structure.tree import integers
 
+_CELL, _MOST_EDGES = 200, 1_000_000
 _SORTED_RUN = 8  # sorting all the neighbours of a hub by insertion would be quadratic
 
 
-def sweep_order(count: int, scopes: Scopes) -> Ints:
-    """The reverse Cuthill-McKee order. It adds no edge to a tree, and crosses a grid in a line."""
-    visit = _breadth_first.sized(8 * (count + len(scopes.elements)))
-    return visit(count, scopes.start, scopes.elements)[::-1].copy()
+class Sweep:
+    """A breadth-first visit to each part of a graph, from one of its far ends."""
+
+    def __init__(self, count: int, scopes: Scopes) -> None:
+        self._scopes = scopes
+        visit = _breadth_first.sized(8 * (count + len(scopes.elements)))
+        self._queue, self._level, self._finder = visit(count, scopes.start, scopes.elements)
+
+    @property
+    def order(self) -> Ints:
+        """The reverse Cuthill-McKee order, which adds no edge to a tree."""
+        return self._queue[::-1].copy()
+
+    @property
+    def mirrored_order(self) -> Ints:
+        """The same with each level reversed. On a grid one of the two is narrower by one."""
+        return self._queue[np.argsort(-self._level, kind="stable")]
+
+    def least_width(self) -> float:
+        """A lower bound on the width of any tree, which is high on an expander.
+
+        Contracting connected cells cannot widen a graph, and a graph of width w has fewer than w
+        edges for each vertex.
+        """
+        scopes, count = self._scopes, len(self._queue)
+        cell = np.empty(count, np.int64)
+        cell[self._queue] = _cells.sized(count)(self._finder)
+        owners = np.flatnonzero(scopes.lengths > 1)[:: 1 + len(scopes) // _MOST_EDGES]
+        ends = scopes.elements[[scopes.start[owners], scopes.start[owners + 1] - 1]]
+        one, other = cell[ends]
+        cells = np.count_nonzero(np.bincount(cell))
+        crossing = (np.minimum(one, other) * count + np.maximum(one, other))[one != other]
+        edges = np.count_nonzero(np.diff(np.sort(crossing)))
+        return float(edges / cells)
 
 
 @kernel
-def _breadth_first(count: int, start: Ints, elements: Ints) -> Ints:
-    """Visit each part twice, the second time from where the first ended, low degrees first."""
+def _cells(finder: Ints) -> Ints:
+    """Cut the breadth-first forest into connected cells, each named after its top."""
+    below = integers(len(finder), np.int64(1))
+    for place in range(len(finder) - 1, -1, -1):
+        if below[place] < _CELL and finder[place] != place:
+            below[finder[place]] += below[place]
+    cell = below
+    for place in range(len(finder)):
+        is_top = below[place] >= _CELL or finder[place] == place
+        cell[place] = place if is_top else cell[finder[place]]
+    return cell
+
+
+@kernel
+def _breadth_first(count: int, start: Ints, elements: Ints) -> tuple[Ints, Ints, Ints]:
+    """Visit each part twice, the second time from where the first ended, low degrees first.
+
+    Returns the elements as visited, and for each place its level and the place that led to it.
+    """
     zero = np.int64(0)
     degree = integers(count, zero)
     latest_use = integers(count, zero - 1)
@@ -32,12 +80,15 @@ def _breadth_first(count: int, start: Ints, elements: Ints) -> Ints:
             latest_use[elements[use]] = use
 
     queue = integers(count, zero)
+    level = integers(count, zero)
+    finder = integers(count, zero)
     visits = integers(count, zero)
     first = end = zero
     for seed in range(count):
         if visits[seed]:
             continue
-        first = end
+        finder[end] = first = end
+        level[first] = first
         for visit in range(1, 3):
             queue[first] = seed if visit == 1 else queue[end - 1]
             visits[queue[first]] = visit
@@ -56,7 +107,8 @@ def _breadth_first(count: int, start: Ints, elements: Ints) -> Ints:
                             queue[place] = queue[place - 1]
                             place -= 1
                         queue[place] = other
+                        level[end], finder[end] = level[head] + 1, head
                         end += 1
                     use = earlier_use[use]
                 head += 1
-    return queue
+    return queue, level, finder

@@ -8,7 +8,7 @@ from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.graph.tables import Scopes
 from pgmlang.potentials.axes import lean_kernel
 from pgmlang.structure import find_tree
-from pgmlang.structure.sweep import sweep_order
+from pgmlang.structure.sweep import Sweep
 
 _MOST_ENTRIES = 1e45  # beyond, no context would ever recur, and a plain chain serves as well
 _LOG2_MOST_KEYS = 62
@@ -33,7 +33,7 @@ class PseudoTree:
 def pseudo_tree(sizes: Ints, scopes: Scopes, most_seconds: float) -> PseudoTree:
     count = len(sizes)
     tree = find_tree(sizes, scopes, None, 1.0, np.inf, _MOST_ENTRIES, most_seconds)
-    order = tree.order if tree else sweep_order(count, scopes)
+    order = tree.order if tree else Sweep(count, scopes).order
     parent = np.where(tree.parent < 0, count, tree.parent) if tree else np.arange(count) + 1
     parent = np.append(parent, count)
 

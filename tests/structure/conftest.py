@@ -1,0 +1,3 @@
+from tests.exact.conftest import compiled, mode
+
+__all__ = ["compiled", "mode"]
