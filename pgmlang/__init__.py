@@ -1,1 +1,49 @@
 """Probabilistic graphical models: write or open one, and ask it questions."""
+
+from typing import TYPE_CHECKING, Any
+
+from pgmlang.base.errors import (
+    DataError,
+    Error,
+    EvidenceError,
+    ImpossibleEvidence,
+    ModelError,
+    NotApplicable,
+    NotConverged,
+    OptionError,
+)
+
+if TYPE_CHECKING:
+    from pgmlang.api import Answer, Joint, Marginal, Model, Plan, Program, load, loads
+
+__all__ = [
+    "Answer",
+    "DataError",
+    "Error",
+    "EvidenceError",
+    "ImpossibleEvidence",
+    "Joint",
+    "Marginal",
+    "Model",
+    "ModelError",
+    "NotApplicable",
+    "NotConverged",
+    "OptionError",
+    "Plan",
+    "Program",
+    "load",
+    "loads",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # The rest loads on first use, so that `pgmlang --help` does not wait for NumPy.
+    if name not in __all__:
+        raise AttributeError(f"module 'pgmlang' has no attribute '{name}'")
+    import pgmlang.api
+
+    return globals().setdefault(name, getattr(pgmlang.api, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -31,3 +31,7 @@ def ranges(first: Ints, lengths: Ints) -> Ints:
 def join(parts: list[Ints]) -> Ints:
     """Concatenate integer arrays, of which there may be none."""
     return np.concatenate([NO_INTS, *parts])
+
+
+def position_in(shape: Shape, flat: int) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(flat, shape)))

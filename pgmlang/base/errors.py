@@ -1,6 +1,7 @@
 """Every error that a user can cause."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pgmlang.base.source import Span
@@ -74,6 +75,16 @@ class Errors(ModelError):
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, self._found))
+
+
+@contextmanager
+def blaming(span: Span | None) -> Iterator[None]:
+    """Give errors that have no place of their own this one."""
+    try:
+        yield
+    except Error as error:
+        error.span = error.span or span
+        raise
 
 
 def raise_all(found: Iterable[Error]) -> None:

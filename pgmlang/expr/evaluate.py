@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Ints, ranges
+from pgmlang.base.arrays import Array, Ints, position_in, ranges
 from pgmlang.base.errors import Error, ModelError
 from pgmlang.expr import faults as wording
 from pgmlang.expr.nodes import (
@@ -73,7 +73,7 @@ class Rows:
         self.parent_rows = parent_rows  # the parent's row for each of ours; None if the same
         self.rank = rank
         self._causes: list[Callable[[int], Error]] = parent._causes if parent else []
-        self._known: dict[Expr, Outcome] = {node: (v, None) for node, v in self.bound.items()}
+        self.forget()
 
     def take(self, chosen: Ints, bound: Mapping[Expr, Array] | None = None) -> "Rows":
         """Some of these rows, which may repeat, with more symbols bound."""
@@ -122,7 +122,7 @@ class Rows:
     def first_fault(self, faults: Faults) -> tuple[Position, Error] | None:
         if faults is None or not self.count or not faults.any():
             return None
-        position = tuple(map(int, np.unravel_index((faults != 0).argmax(), faults.shape)))
+        position = position_in(faults.shape, int((faults != 0).argmax()))
         cause, origin = divmod(int(faults[position]), 1 << _POSITION_BITS)
         return position, self._causes[cause - 1](origin)
 
@@ -130,6 +130,10 @@ class Rows:
         """The node's value, which is arbitrary where there is a fault, and its faults."""
         with np.errstate(all="ignore"):
             return self._visit(node)
+
+    def forget(self) -> None:
+        """Free the intermediate values."""
+        self._known: dict[Expr, Outcome] = {node: (v, None) for node, v in self.bound.items()}
 
     def _visit(self, node: Expr) -> Outcome:
         outcome = self._known.get(node)
@@ -165,7 +169,7 @@ class Rows:
             return None
         flat = failed.reshape(*failed.shape[: self.rank], -1)
         where = np.arange(flat.size // flat.shape[-1]).reshape(flat.shape[:-1]) * flat.shape[-1]
-        self._causes.append(lambda at: describe(tuple(np.unravel_index(at, failed.shape))))
+        self._causes.append(lambda at: describe(position_in(failed.shape, at)))
         codes = (len(self._causes) << _POSITION_BITS) + where + flat.argmax(axis=-1)
         return np.where(flat.any(axis=-1), codes, 0)
 
@@ -293,7 +297,7 @@ class Rows:
             return result
 
         reducer = _REDUCERS[node.reduction]
-        terms = value.astype(DTYPES[node.kind], copy=False)
+        terms: Array = value.astype(DTYPES[node.kind], copy=False)
         result = fold(reducer, terms)
         faults = None if faults is None else fold(np.maximum, faults)
         if reducer.identity is None:

@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats
+from pgmlang.base.arrays import Array, Floats
+from pgmlang.expr.evaluate import DTYPES
 from pgmlang.expr.nodes import Kind
 
 State: TypeAlias = bool | int | float | str
@@ -49,6 +50,14 @@ class Domain:
     @cached_property
     def positions(self) -> dict[State, int]:
         return {state: position for position, state in enumerate(self.states)}
+
+    def values_of(self, numbers: Floats) -> Array:
+        """What a user calls these numbers."""
+        if self.kind == "labels":
+            return np.array(self.states, object)[numbers.astype(np.int64).ravel()].reshape(
+                numbers.shape
+            )
+        return numbers.astype(DTYPES[self.number_kind])
 
 
 BOOL = Domain("bool", (False, True))

@@ -1,10 +1,13 @@
 """Questions about a factor graph, with their evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, Literal, TypeAlias
 
-from pgmlang.base.arrays import Floats, Ints
+import numpy as np
+
+from pgmlang.base.arrays import Bools, Floats, Ints, join
 from pgmlang.base.source import Span
 from pgmlang.expr.nodes import Expr
 from pgmlang.graph.families import Weight
@@ -27,6 +30,29 @@ class Target:
     @staticmethod
     def whole(variable: Variable) -> "Target":
         return Target(variable.name, variable, variable.ids, variable.axes)
+
+
+class Targets:
+    """Targets with all their elements in one array, so that a query need not visit each."""
+
+    def __init__(self, targets: Iterable[Target]) -> None:
+        self.by_name = {target.name: target for target in targets}
+        self._targets = tuple(self.by_name.values())
+        self.elements = join([target.elements.ravel() for target in self._targets])
+        self.sizes = np.array([target.elements.size for target in self._targets], np.int64)
+        self.untyped = tuple(t for t in self._targets if not t.variable.domain.finite)
+
+    def __len__(self) -> int:
+        return len(self._targets)
+
+    def __iter__(self) -> Iterator[Target]:
+        return iter(self._targets)
+
+    def without(self, observed: Bools) -> dict[str, Target]:
+        """By name, those that have an element that is not `observed`."""
+        owners = np.arange(len(self)).repeat(self.sizes)
+        open_counts = np.bincount(owners[~observed[self.elements]], minlength=len(self))
+        return dict(compress(self.by_name.items(), open_counts.tolist()))
 
 
 @dataclass(eq=False)

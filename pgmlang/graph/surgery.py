@@ -20,8 +20,9 @@ from pgmlang.graph.families import (
     restricted,
     rows_of,
 )
-from pgmlang.graph.queries import Setting
+from pgmlang.graph.queries import Setting, Target
 from pgmlang.graph.tables import Tables
+from pgmlang.graph.variables import Variable
 
 
 def intervened(graph: FactorGraph, settings: Sequence[Setting]) -> FactorGraph:
@@ -43,7 +44,7 @@ def intervened(graph: FactorGraph, settings: Sequence[Setting]) -> FactorGraph:
             if (hit.any(axis=1) != hit.all(axis=1)).any():
                 message = f"`do` must set the whole of one draw of {family.variable.name}"
                 raise EvidenceError(message, family.span)
-            family = restricted(family, ~hit.any(axis=1))
+            family = restricted(family, ~hit[:, 0])
         families.append(family)
     tables = graph.tables and _without_definitions(graph, graph.tables, forced)
     return replace(graph, families=(*families, *added), tables=tables)
@@ -65,16 +66,44 @@ def _without_definitions(graph: FactorGraph, tables: Tables, forced: Bools) -> T
         name = graph.element_name(int(element))
         message = f"{name} has no distribution of its own for `do` to replace"
         raise EvidenceError(message, hint="in an undirected model, use `given`")
-    kept = np.flatnonzero((defines < 0) | ~forced[defines])
-    return Tables(
-        tables.sizes,
-        tables.scopes.take(kept),
-        tables.value_start[kept],
-        tables.logs,
-        tables.child[kept],
-        tables.functional[kept],
-        defines[kept],
+    return tables.take(np.flatnonzero((defines < 0) | ~forced[defines]))
+
+
+def with_replicas(
+    graph: FactorGraph, targets: Sequence[Target], observed: Bools
+) -> tuple[FactorGraph, list[Target]]:
+    """The graph with a second, unobserved draw of each observed target, and targets for those."""
+    replaced = []
+    for target in targets:
+        redrawn = observed[target.elements] & graph.defined[target.elements]
+        if target.variable.role != "deterministic" and redrawn.any():
+            first = graph.element_count
+            graph = _with_replica(graph, target.variable)
+            shifted = target.elements + redrawn * (first - target.variable.first)
+            target = replace(target, elements=np.asarray(shifted))
+        replaced.append(target)
+    return graph, replaced
+
+
+def _with_replica(graph: FactorGraph, original: Variable) -> FactorGraph:
+    # As a `data` variable with no values, the elements that have no definition count for nothing.
+    replica = replace(
+        original, first=graph.element_count, role="data", top_level=False, values=None
     )
+    copies = tuple(
+        replace(family, variable=replica)
+        for family in graph.families
+        if not isinstance(family, Weight) and family.variable is original
+    )
+    tables = graph.tables
+    if tables is not None:
+        factors = np.append(np.arange(len(tables)), np.flatnonzero(tables.child == original.first))
+        sizes = np.append(tables.sizes, len(original.domain.states))
+        tables, count = replace(tables.take(factors), sizes=sizes), len(tables)
+        copied = tables.scopes.elements[tables.scopes.start[count] :]
+        copied[copied == original.first] = tables.child[count:] = replica.first
+    variables = (*graph.variables, replica)
+    return replace(graph, variables=variables, families=graph.families + copies, tables=tables)
 
 
 def pruned(graph: FactorGraph, wanted: Bools, reader: Expr | None) -> tuple[FactorGraph, Bools]:

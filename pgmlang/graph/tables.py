@@ -1,14 +1,12 @@
 """Explicit tables over finite elements, in flat arrays that kernels can read."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints, join, ranges, starts_of
-
-T = TypeVar("T")
+from pgmlang.base.derived import Derivable
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +24,10 @@ class Scopes:
     @staticmethod
     def singletons(elements: Ints) -> "Scopes":
         return Scopes(np.arange(len(elements) + 1), elements)
+
+    @staticmethod
+    def of_rows(elements: Ints) -> "Scopes":
+        return Scopes(np.arange(len(elements) + 1) * elements.shape[1], elements.ravel())
 
     @staticmethod
     def joined(parts: Sequence["Scopes"]) -> "Scopes":
@@ -58,7 +60,7 @@ class Scopes:
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
+class Tables(Derivable):
     """A product of factors. Element `e` has the states `0..<sizes[e]`.
 
     Factor `f` is over `scopes[f]`, which may be empty and repeats no element. Its natural logs
@@ -77,7 +79,6 @@ class Tables:
     child: Ints
     functional: Bools
     defines: Ints | None = None  # what `do` goes by, if some conditionals do not sum to 1
-    _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.value_start)
@@ -88,9 +89,14 @@ class Tables:
         start = self.value_start[factor]
         return self.logs[start : start + shape.prod()].reshape(shape)
 
-    def derived(self, derive: Callable[["Tables"], T]) -> T:
-        """`derive(self)`, computed once however many queries ask for it."""
-        if derive not in self._derived:
-            self._derived[derive] = derive(self)
-        result: T = self._derived[derive]
-        return result
+    def take(self, factors: Ints) -> "Tables":
+        """Some of the factors, which share their logs with these."""
+        return Tables(
+            self.sizes,
+            self.scopes.take(factors),
+            self.value_start[factors],
+            self.logs,
+            self.child[factors],
+            self.functional[factors],
+            None if self.defines is None else self.defines[factors],
+        )

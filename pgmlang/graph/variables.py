@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints, Shape
+from pgmlang.base.arrays import Floats, Ints, Shape, position_in
 from pgmlang.base.source import Span
 from pgmlang.expr.nodes import Random
 from pgmlang.graph.domain import Domain, spell
@@ -65,7 +65,7 @@ class Variable:
         """An element as a user writes it: `x[3, low]`."""
         if not self.axes:
             return self.name
-        positions = np.unravel_index(element - self.first, self.shape)
+        positions = position_in(self.shape, element - self.first)
         indices = (
             spell(axis.labels.states[position]) if axis.labels else str(position)
             for axis, position in zip(self.axes, positions, strict=True)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
+from pgmlang.graph.answers import Quality
 from pgmlang.graph.queries import Question
 from pgmlang.inference.context import Budget
 
-Quality: TypeAlias = Literal["exact", "approximate", "sampled"]
 ProblemT = TypeVar("ProblemT")
 StepT = TypeVar("StepT")
 

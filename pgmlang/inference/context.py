@@ -29,10 +29,12 @@ class Context:
     def __init__(self, budget: Budget, seed: int | None = None) -> None:
         self.budget = budget
         self.seed = seed
+        self.stream = 0  # differs between the parts of a batch, so that their draws do
 
     def generator(self, *stream: int) -> np.random.Generator:
         """Random numbers that depend only on the seed and `stream`, not on the thread."""
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=stream))
+        key = self.stream, *stream
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
     def checkpoint(self, done: float | None = None) -> None:
         """Report the fraction done; raise `OutOfTime` or `KeyboardInterrupt` if it is time to stop.

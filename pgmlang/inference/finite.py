@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from pgmlang.base.arrays import Bools, Floats, Ints
+from pgmlang.graph.answers import Quality
 from pgmlang.graph.tables import Scopes, Tables
-from pgmlang.inference.algorithm import Algorithm, Estimate, Quality
+from pgmlang.inference.algorithm import Algorithm, Estimate
 from pgmlang.inference.context import Context
 
 T = TypeVar("T")

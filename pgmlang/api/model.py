@@ -1,0 +1,150 @@
+"""A loaded model, and the functions that load one."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pgmlang.api.given import Names
+from pgmlang.api.program import Program
+from pgmlang.base.errors import ModelError
+from pgmlang.base.files import format_suffix, read_text
+from pgmlang.base.source import Source
+from pgmlang.formats import networks
+from pgmlang.formats.data import Sources
+from pgmlang.graph.answers import Answer
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.queries import Query
+from pgmlang.lowering import Namespace, lower, parse_using
+from pgmlang.planner.tables.viewing import whole_view
+from pgmlang.runtime.budgets import budget_of
+from pgmlang.runtime.running import Progress
+
+_DEFAULT_QUERY = Query("marginal", "marginal()")
+_EXPECTED_RUNS = 100  # of a compiled program, which is worth a longer search for its plan
+_REMEMBERED = 256  # texts of queries and lists of names
+
+
+class Model:
+    """A model with its data. Made by `load` or `loads`; it never changes."""
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        namespace: Namespace,
+        queries: Sequence[Query],
+        inputs: Sources,
+        reload: Callable[[Sources], "Model"],
+    ) -> None:
+        self.graph = graph
+        self.namespace = namespace
+        self.queries = tuple(queries) or (_DEFAULT_QUERY,)
+        self._inputs = inputs
+        self._reload = reload
+        self._parse = lru_cache(_REMEMBERED)(namespace.query)
+        self.names_of = lru_cache(_REMEMBERED)(partial(Names, namespace))
+
+    def run(self, given: Mapping[str, Any] | None = None, **options: Any) -> dict[str, Answer]:
+        """The answers to the file's queries, by name, or by text where they have none."""
+        return {q.name or q.text: self.query(q, given, **options) for q in self.queries}
+
+    def query(
+        self,
+        query: str | Query = _DEFAULT_QUERY,
+        given: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Answer:
+        """Answer one question, with more evidence by name. The options are those of `compile`."""
+        return self.program(query, (), runs=1, **options).run(given)
+
+    def compile(
+        self, query: str | Query = _DEFAULT_QUERY, given: Iterable[str] = (), **options: Any
+    ) -> Program:
+        """Plan a question for evidence on the names in `given`. The options are `program`'s."""
+        program = self.program(query, [given] if isinstance(given, str) else given, **options)
+        program.plan  # noqa: B018  (refuse now what cannot be planned)
+        return program
+
+    def program(
+        self,
+        query: str | Query,
+        given: Iterable[str] = (),
+        *,
+        using: str | None = None,
+        memory: str | float | None = None,
+        time: str | float | None = None,
+        threads: int | None = None,
+        seed: int | None = None,
+        runs: int = _EXPECTED_RUNS,
+        progress: Progress | None = None,
+    ) -> Program:
+        """A program that plans only when it meets its evidence.
+
+        `using` names an algorithm, with its options. `memory` ("2GB", or bytes), `time` ("20s", or
+        seconds) and `threads` are budgets. `runs` is how often the plan is expected to run, and
+        `progress` is called with the fraction done, or None, during long work.
+        """
+        if not isinstance(query, Query):
+            query = self._parse(query)
+        if using is not None:
+            query = replace(query, using=parse_using(using))
+        return Program(self, query, given, budget_of(memory, time, threads), seed, runs, progress)
+
+    def with_data(self, data: Any) -> "Model":
+        """This model with some of its inputs replaced."""
+        return self._reload(_sources(data, self._inputs.copy()))
+
+    def check(self) -> None:
+        """Raise the faults that show only at some values of the finite variables."""
+        self.graph.derived(whole_view)
+
+    def __repr__(self) -> str:
+        count = len(self.graph.variables)
+        return (
+            f"<Model {self.graph.name}: {count:,} variables, {self.graph.element_count:,} elements>"
+        )
+
+
+def load(path: str | PathLike[str], data: Any = None, queries: Sequence[str] = ()) -> Model:
+    """Open a `.pgm` model or a network file, gzipped or not.
+
+    `data` is a mapping of names to values, a data frame, or the path of a data file. Any `queries`
+    that are still to be asked count as readers of the data.
+    """
+    file = Path(path)
+    if format_suffix(file) in networks.SUFFIXES:
+        return _network(networks.read_graph(file), _sources(data, Sources()))
+    if format_suffix(file) != ".pgm":
+        read_text(file)
+        endings = ", ".join([".pgm", *networks.SUFFIXES])
+        raise ModelError(f"cannot tell the format of {file}", hint=f"the endings are {endings}")
+    source = Source(str(file), read_text(file))
+    return _compiled(source, file.parent, queries, _sources(data, Sources()))
+
+
+def loads(text: str, data: Any = None) -> Model:
+    """Compile a model from its text. Files that it names are relative to the current folder."""
+    return _compiled(Source("<model>", text), Path(), (), _sources(data, Sources()))
+
+
+def _compiled(source: Source, folder: Path, queries: Sequence[str], inputs: Sources) -> Model:
+    lowered = lower(source, folder, inputs, queries)
+    reload = partial(_compiled, source, folder, queries)
+    return Model(lowered.graph, lowered.names, lowered.queries, inputs, reload)
+
+
+def _network(graph: FactorGraph, inputs: Sources) -> Model:
+    inputs.check_used(())
+    return Model(graph, Namespace.of_graph(graph), (), inputs, partial(_network, graph))
+
+
+def _sources(data: Any, sources: Sources) -> Sources:
+    if isinstance(data, Sources):
+        return data
+    if isinstance(data, str | PathLike):
+        sources.add_file(Path(data))
+    elif data is not None:
+        sources.add_values(data, "data")
+    return sources

@@ -1,0 +1,137 @@
+"""A query that is planned once and run many times."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgmlang.api.given import ColumnTypes
+from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.errors import EvidenceError, ImpossibleEvidence, OptionError
+from pgmlang.formats.data import Rows, read_rows
+from pgmlang.graph.answers import Answer
+from pgmlang.graph.queries import Query
+from pgmlang.inference.context import Budget
+from pgmlang.planner.choosing import plan
+from pgmlang.planner.plan import Plan
+from pgmlang.planner.problems import problem_of
+from pgmlang.runtime.batches import BatchRunner, concatenate, rows_at_once
+from pgmlang.runtime.conflicts import explain_impossible
+from pgmlang.runtime.evidence import Layout, flatten
+from pgmlang.runtime.running import Progress, Run, execute, insist_converged
+
+if TYPE_CHECKING:
+    from pgmlang.api.model import Model
+
+_MOST_PLANS = 32
+
+
+class Program:
+    """Made by `Model.compile`. Threads may share one.
+
+    Evidence on other names than those compiled for, or with None among its values, gets a plan of
+    its own, which is kept.
+    """
+
+    def __init__(
+        self,
+        model: "Model",
+        query: Query,
+        given: Iterable[str],
+        budget: Budget,
+        seed: int | None,
+        runs: int,
+        progress: Progress | None,
+    ) -> None:
+        if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+            raise OptionError(f"the seed must be a whole number, at least 0, not {seed!r}")
+        self._model = model
+        self._query = query
+        self._given = tuple(given)
+        self._budget = budget
+        self._seed = seed
+        self._runs = runs
+        self._progress = progress
+        settings = model.graph.evidence.settings + query.evidence.settings
+        self._stated = flatten(settings) if settings else None
+        self._plans: dict[tuple[tuple[str, ...], bytes], tuple[Layout, Plan]] = {}
+
+    @property
+    def plan(self) -> Plan:
+        """The plan for the names that were given to `compile`."""
+        raw = self._with_stated(self._model.names_of(self._given).example())
+        return self._planned(self._given, raw)[1]
+
+    def run(self, evidence: Mapping[str, Any] | None = None) -> Answer:
+        """The answer given a value for each name."""
+        run = Run(self._budget, self._seed, self._progress)
+        names, raw = self._read(evidence)
+        layout, chosen = self._planned(names, raw)
+        numbers = layout.row(raw, self._model.graph)
+        try:
+            return insist_converged(execute(chosen, numbers, run))
+        except ImpossibleEvidence:
+            raise explain_impossible(chosen.problem, numbers, self._budget) from None
+
+    def run_batch(self, rows: Any, given: Mapping[str, Any] | None = None) -> Answer:
+        """One answer whose arrays have a leading axis over the rows of evidence.
+
+        `rows` is a data frame, a mapping of columns, a list of records or the path of a CSV file.
+        An empty cell is unobserved, and `given` holds in every row.
+        """
+        return insist_converged(concatenate([a for _, a in self.batches(rows, given)]))
+
+    def batches(
+        self, rows: Any, given: Mapping[str, Any] | None = None, id_columns: Sequence[str] = ()
+    ) -> Iterator[tuple[Rows, Answer]]:
+        """As `run_batch`, a run of rows at a time, so that memory stays bounded."""
+        model, run = self._model, Run(self._budget, self._seed, self._progress)
+        names, steady = self._read(given)
+        runner = None
+        types = ColumnTypes(model.graph, model.namespace)
+        most = rows_at_once(model.graph, self._query, self._budget)
+        for chunk in read_rows(rows, types, id_columns, most):
+            if runner is None:
+                elements = self._elements(names + chunk.names)
+                runner = BatchRunner(model.graph, self._query, elements, steady, run)
+            yield chunk, runner.answer(chunk.numbers)
+
+    def _read(self, evidence: Mapping[str, Any] | None) -> tuple[tuple[str, ...], Floats]:
+        """The names, and the raw numbers of all the evidence, the query's own first."""
+        if evidence is None:
+            evidence = {}
+        elif not isinstance(evidence, Mapping):
+            if not hasattr(evidence, "items"):
+                raise EvidenceError("evidence must map each name to its value")
+            evidence = dict(evidence.items())
+        names = tuple(evidence)
+        if (
+            names != self._given
+            and len(names) == len(self._given)
+            and set(names) == set(self._given)
+        ):
+            names = self._given
+        values = [evidence[name] for name in names]
+        return names, self._with_stated(self._model.names_of(names).read(values))
+
+    def _with_stated(self, numbers: Floats) -> Floats:
+        return numbers if self._stated is None else np.concatenate([self._stated[1], numbers])
+
+    def _elements(self, names: tuple[str, ...]) -> Ints:
+        elements = self._model.names_of(names).elements
+        return elements if self._stated is None else np.concatenate([self._stated[0], elements])
+
+    def _planned(self, names: tuple[str, ...], raw: Floats) -> tuple[Layout, Plan]:
+        seen = raw == raw
+        key = names, seen.tobytes()
+        found = self._plans.get(key)
+        if found is None:
+            graph = self._model.graph
+            layout = Layout(self._elements(names), len(raw), seen, seen)
+            given = layout.columns(layout.rows(raw[None])[0])
+            found = layout, plan(problem_of(graph, self._query, given, self._runs), self._budget)
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans = {}
+            self._plans[key] = found
+        return found

@@ -1,0 +1,78 @@
+"""A question about a graph, and a planned way to answer it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.derived import Derivable
+from pgmlang.base.errors import ImpossibleEvidence
+from pgmlang.graph.answers import Answer, stack_rows
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.queries import Query, Target, Targets
+from pgmlang.inference.algorithm import Estimate
+from pgmlang.inference.context import Context
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which elements are observed at run time, beyond the graph's data. None appears twice."""
+
+    elements: Ints
+    sample: Floats  # one row of values, for a view that cannot be built without them
+    steady: int  # the columns from here on come from the rows of a batch, and are reported
+    sometimes: Ints  # those of `elements` that some rows leave unobserved
+
+
+@dataclass(frozen=True, eq=False)
+class Problem(Derivable):
+    """`graph` has the query's interventions in it, and `given` stands for all its settings.
+
+    The conditions and soft evidence are still in `graph.evidence` and `query.evidence`.
+    """
+
+    graph: FactorGraph
+    query: Query
+    targets: Targets
+    given: Columns
+    runs: int = 1  # how many rows of evidence to expect over a step's life
+
+    @cached_property
+    def reported(self) -> dict[str, Target]:
+        """The targets that the answer names: unless asked for, none that is wholly observed."""
+        if self.query.targets and self.query.question != "map":
+            return self.targets.by_name
+        observed = ~np.isnan(self.graph.data)
+        observed[self.given.elements[: self.given.steady]] = True
+        return self.targets.without(observed)
+
+
+class Step(ABC):
+    """A planned computation. It keeps no state between runs, so threads may share it."""
+
+    estimate: Estimate
+
+    @abstractmethod
+    def run(self, numbers: Floats, context: Context) -> Answer:
+        """Answer for one number to each column of evidence, or raise `ImpossibleEvidence`."""
+
+    @abstractmethod
+    def elements(self) -> Ints:
+        """The unobserved elements that this step works on."""
+
+    def notes(self) -> list[str]:
+        """How the problem was simplified, for `compile`."""
+        return []
+
+    def run_rows(self, numbers: Floats, context: Context) -> Answer:
+        """Answer for each row; NaN is unobserved. A step that can vectorise this overrides it."""
+
+        def run_row(row: Floats) -> Answer | None:
+            try:
+                return self.run(row, context)
+            except ImpossibleEvidence:
+                return None
+
+        return stack_rows(list(context.map(run_row, numbers)))

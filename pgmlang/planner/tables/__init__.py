@@ -1,0 +1,1 @@
+"""Poses a problem over tables, and reads the answer out of the result."""

@@ -1,0 +1,1 @@
+"""A graph over finite variables as explicit tables, with chains for reductions and gates."""
