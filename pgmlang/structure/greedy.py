@@ -104,7 +104,7 @@ def _join(
         arcs[one, _NEXT] = new
         arcs[one, _DEGREE] += 1
         one, other = other, one
-    return arcs[one, _DEGREE] + 2
+    return int(arcs[one, _DEGREE]) + 2
 
 
 @kernel
@@ -203,7 +203,7 @@ def _eliminate(
     scores = np.empty(count, np.float64)
     winners = integers(2 * count, zero)
     stale = integers(count + 1, zero)
-    waiting = zero  # elements that have to go before those marked last
+    waiting = 0  # elements that have to go before those marked last
     for element in range(count):
         arcs[element, _NEXT] = arcs[element, _PREVIOUS] = element
         arcs[element, _DEGREE] = 0
@@ -228,11 +228,11 @@ def _eliminate(
                 one, other = elements[use], elements[earlier]
                 if not edges[_slot(edges, one, other)]:
                     if free_arc == len(arcs):
-                        return order, _NO_ROOM, zero, zero, work
+                        return order, _NO_ROOM, 0, 0, work
                     work += _join(arcs, tallies, edges, stale, free_arc, one, other)
                     free_arc += 2
 
-    reduced, added = zero, zero
+    reduced, added = 0, 0
     log_limit = np.log(limit) + 1e-6
     for step in range(count):
         chosen = -1
@@ -271,7 +271,7 @@ def _eliminate(
                 work += 1
                 if not edges[_slot(edges, one, other)]:
                     if free_arc == len(arcs):
-                        return order, _NO_ROOM, zero, zero, work
+                        return order, _NO_ROOM, 0, 0, work
                     work += _join(arcs, tallies, edges, stale, free_arc, one, other)
                     free_arc += 2
                     added += 1

@@ -32,8 +32,8 @@ def tree_of(sizes: Ints, scopes: Scopes, order: Ints, limit: float) -> Eliminati
 
 
 @kernel
-def integers(count: int, value: int) -> Ints:
-    """`np.full`, which costs Numba less to compile in this form."""
+def integers(count: int, value: int | np.int64) -> Ints:
+    """`np.full`, quicker to compile. An `np.int64` value spares a version for each literal."""
     filled = np.empty(count, np.int64)
     for index in range(count):
         filled[index] = value

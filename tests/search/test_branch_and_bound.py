@@ -12,11 +12,14 @@ from pgmlang.inference.search.descent import Descent
 from pgmlang.inference.search.mini_buckets import MaxBounds, partition
 from pgmlang.inference.search.propagation import Constraints
 from pgmlang.inference.search.satisfy import satisfy
+from pgmlang.inference.search.solver import Solver
 from tests.exact.problems import (
     PLENTY,
     answer,
     check,
+    ints,
     joint_logs,
+    plan,
     problem_of,
     random_case,
     random_tables,
@@ -175,3 +178,17 @@ def test_declines_with_a_reason():
     assert "summed out" in reason(problem_of(tables, "max", maximised=[0]), named=True)
     assert "less time" in reason(problem_of(tables, "max"), seconds_to_beat=1e-4)
     assert "copy of the tables" in reason(problem_of(tables, "max"), memory=1000, named=True)
+
+
+def test_elimination_takes_over_from_a_slow_search(compiled, monkeypatch):
+    problem = problem_of(spin_glass(np.random.default_rng(0), 24), "max")
+    rival = plan("elimination", problem)
+    monkeypatch.setattr(Solver, "steps", lambda _: itertools.repeat(1e6))
+    request = Request(Budget(PLENTY), {}, seconds_to_beat=rival.estimate.seconds)
+    step = BRANCH_AND_BOUND.propose(problem, request)
+    result = step.run(ints([[]]), Context(request.budget))
+    assert step.estimate.seconds < rival.estimate.seconds
+    assert result.quality == "exact"
+    assert score(problem.tables, result.states[0]) == pytest.approx(
+        best_by_elimination(problem.tables)
+    )

@@ -1,6 +1,6 @@
 """`branch_and_bound`: when to offer it, and running it on rows of evidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,16 +9,19 @@ from pgmlang.base.arrays import Floats, Ints, starts_of
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context, OutOfTime
+from pgmlang.inference.exact.conditioning import propose_conditioning
+from pgmlang.inference.exact.elimination import megabytes, propose_elimination
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
-from pgmlang.inference.search.propagation import Constraints
 from pgmlang.inference.search.residual import Residual, strides_in
 from pgmlang.inference.search.solver import SECONDS_PER_STEP, Solver
 
 _PATIENCE = 60.0  # seconds of predicted work for a row, when the user sets no time limit
-_SECONDS_TO_START, _SECONDS_PER_ENTRY, _SECONDS_PER_USE = 3e-3, 1e-7, 2e-6
-_EXPECTED_SHARE = 0.25  # of the time of the best other step
+_SECONDS_TO_START, _SECONDS_PER_ENTRY, _SECONDS_PER_USE = 2e-3, 3e-8, 1e-6
+_WORTH_TRYING = 5  # the best other step must take this many times as long as setting up
+_TRIAL_SHARE = 0.4  # of that step's time, after which search hands over to it
 _BYTES_PER_ENTRY, _BYTES_PER_USE, _BYTES_TO_START = 48, 600, 100_000
-_MOST_BYTES = 1 << 31
+_MOST_BYTES = 1 << 30  # larger mini-buckets take longer to fill than they save
+_TOO_QUICK = "the answer takes less time than setting up its bounds would"
 
 
 def propose(problem: FiniteProblem, request: Request) -> FiniteStep | str:
@@ -26,55 +29,67 @@ def propose(problem: FiniteProblem, request: Request) -> FiniteStep | str:
         return "it finds the most probable assignment, and does not sum"
     if len(problem.maximised) < len(problem.free):
         return "its bounds hold only when every variable is maximised, and here some are summed out"
-    if not request.named and request.seconds_to_beat < 2 * _SECONDS_TO_START:
-        return "the answer takes less time than setting up its bounds would"
+    to_beat = np.inf if request.named else request.seconds_to_beat
+    # A short time limit is no reason to decline: it is when an anytime answer matters most.
+    most_setting_up = np.inf if to_beat == request.budget.seconds else to_beat / _WORTH_TRYING
+    if most_setting_up < _SECONDS_TO_START:
+        return _TOO_QUICK
     scopes = problem.tables.scopes.take(problem.factors)
     entries = float(scopes.entries(problem.tables.sizes).sum())
     uses = len(scopes.elements) + len(problem.free)
     setting_up = _SECONDS_TO_START + _SECONDS_PER_ENTRY * entries + _SECONDS_PER_USE * uses
-    if not request.named and request.seconds_to_beat < 2 * setting_up:
-        return "the answer takes less time than setting up its bounds would"
+    if most_setting_up < setting_up:
+        return _TOO_QUICK
     held = int(_BYTES_TO_START + _BYTES_PER_ENTRY * entries + _BYTES_PER_USE * uses)
     if held > request.budget.memory:
-        return f"its own copy of the tables would need {held:,} bytes"
+        return f"its own copy of the tables would need {megabytes(held)}"
+
+    expected = min(to_beat, _PATIENCE)
     memory = min(request.budget.memory, held + _MOST_BYTES)
     estimate = Estimate(
-        "bounds and zeros usually rule out most of what elimination would tabulate; if they do "
-        "not, its mini-buckets grow until they are elimination or fill the memory",
-        setting_up + _EXPECTED_SHARE * min(request.seconds_to_beat, _PATIENCE),
+        "mini-bucket bounds and zeros usually rule out most of what elimination would tabulate",
+        min(setting_up, expected / _WORTH_TRYING) + _TRIAL_SHARE * expected,
         memory,
-        notes=["the time is a guess, and the memory the most that it may take"],
+        notes=["the time of a search is a guess, and its memory is the most that it may take"],
     )
-    return _Step(estimate, problem, scopes, memory - held * 2 // 3)
+    if to_beat < np.inf:
+        estimate.notes.append("if search is slow, elimination takes over wherever that is feasible")
+    return _Step(estimate, problem, request, scopes, memory - held * 2 // 3)
+
+
+@dataclass
+class _Row:
+    """The best assignment so far for one row of evidence."""
+
+    states: Ints
+    log_weight: float = -np.inf
+    ceiling: float = np.inf
 
 
 @dataclass(frozen=True, eq=False)
 class _Step:
     estimate: Estimate
     problem: FiniteProblem
+    request: Request
     scopes: Scopes
     memory: int  # for mini-buckets and memos
 
     def run(self, evidence: Ints, context: Context) -> FiniteResult:
-        rows = len(evidence)
-        bounds = np.full((rows, 2), (-np.inf, np.inf))
-        states = np.zeros((rows, len(self.problem.maximised)), np.int64)
-        interrupted = False
-        for row in range(rows):
-            solver = None
-            try:
-                if solver := self._whole.solver(evidence[row], self.memory):
-                    _drive(solver, context)
-                else:
-                    bounds[row] = -np.inf
-            except (OutOfTime, KeyboardInterrupt) as stop:
-                interrupted = isinstance(stop, KeyboardInterrupt)
-                break
-            finally:
-                if solver:
-                    ceiling = solver.log_weight if solver.proven else solver.ceiling
-                    bounds[row] = solver.log_weight, ceiling
-                    states[row] = solver.best[self._whole.maximised]
+        states = np.zeros((len(evidence), len(self.problem.maximised)), np.int64)
+        rows = [_Row(row_states) for row_states in states]
+        diagnostics = {}
+        try:
+            for row, observed in zip(rows, evidence, strict=True):
+                if rival := self._search(row, observed, context):
+                    result = rival.run(observed[None], context)
+                    assert result.states is not None
+                    row.states[:] = result.states[0]
+                    row.log_weight = row.ceiling = result.log_weight[0]
+        except OutOfTime:
+            pass
+        except KeyboardInterrupt:
+            diagnostics["interrupted"] = True
+        bounds = np.array([(row.log_weight, row.ceiling) for row in rows]).reshape(-1, 2)
         unproven = bounds[:, 0] < bounds[:, 1]
         return FiniteResult(
             bounds[:, 0].copy(),
@@ -83,20 +98,51 @@ class _Step:
             converged=not unproven.any(),
             bounds=bounds,
             unsolved=unproven & (bounds[:, 0] == -np.inf),
-            diagnostics={"interrupted": True} if interrupted else {},
+            diagnostics=diagnostics,
         )
+
+    def _search(self, row: _Row, observed: Ints, context: Context) -> FiniteStep | None:
+        """Improve `row` until it is proven or patience ends. Returns any step to take over."""
+        solver = self._whole.solver(observed, self.memory)
+        if solver is None:
+            row.ceiling = -np.inf
+            return None
+        trial, spent = self._trial_seconds, 0.0
+        try:
+            for work in solver.steps():
+                context.checkpoint()
+                spent += work * SECONDS_PER_STEP
+                if spent > trial and self._rival:
+                    return self._rival
+                if spent > _PATIENCE and context.budget.seconds is None:
+                    break
+        finally:
+            row.states[:] = solver.best[self._whole.maximised]
+            row.log_weight = solver.log_weight
+            row.ceiling = solver.log_weight if solver.proven else solver.ceiling
+        return None
+
+    @property
+    def _trial_seconds(self) -> float:
+        if self.request.named:
+            return np.inf
+        to_beat, limit = self.request.seconds_to_beat, self.request.budget.seconds or np.inf
+        return min(_TRIAL_SHARE * to_beat, max(limit - 1.5 * to_beat, 0.1 * to_beat))
+
+    @cached_property
+    def _rival(self) -> FiniteStep | None:
+        """The step of known cost that this one was chosen over."""
+        to_beat = self.request.seconds_to_beat
+        request = replace(self.request, options={}, seconds_to_beat=2 * to_beat)
+        for propose_rival in (propose_elimination, propose_conditioning):
+            step = propose_rival(self.problem, request)
+            if not isinstance(step, str) and step.estimate.seconds <= to_beat:
+                return step
+        return None
 
     @cached_property
     def _whole(self) -> "_Whole":
         return _Whole(self.problem, self.scopes)
-
-
-def _drive(solver: Solver, context: Context) -> None:
-    seconds_left = _PATIENCE if context.budget.seconds is None else np.inf
-    for work in solver.steps():
-        context.checkpoint()
-        if (seconds_left := seconds_left - work * SECONDS_PER_STEP) < 0:
-            return
 
 
 class _Whole:
@@ -121,7 +167,7 @@ class _Whole:
             np.arange(len(ids)),
             state,
         )
-        self._constraints: Constraints = self._tables.constraints()
+        self._constraints = self._tables.constraints()
 
     def solver(self, evidence: Ints, memory: int) -> Solver | None:
         """A solver for one row, or None if zeros alone show that the row is impossible."""

@@ -170,7 +170,7 @@ def _memo_slot(memos: Ints, node: int, key: int) -> int:
     for each in range(slot, slot + 2):
         if memos[each, _MEMO_KEY] == key and memos[each, _MEMO_OWNER] % (1 << _NODE_BITS) == node:
             return each
-    return slot + (memos[slot + 1, _MEMO_OWNER] < memos[slot, _MEMO_OWNER])
+    return slot + int(memos[slot + 1, _MEMO_OWNER] < memos[slot, _MEMO_OWNER])
 
 
 @lean_kernel
@@ -201,7 +201,7 @@ def _search(
             for use in range(context_start[node], context_start[node + 1]):
                 key = key * sizes[contexts[use]] + states[contexts[use]]
             nodes[node, _KEY] = key
-            slot = _memo_slot(memos, node, key)
+            slot = _memo_slot(memos, node, nodes[node, _KEY])
             work += 30 + context_start[node + 1] - context_start[node]
             owner = memos[slot, _MEMO_OWNER] % (1 << _NODE_BITS)
             if owner == node and memos[slot, _MEMO_KEY] == key:
@@ -266,4 +266,4 @@ def _save_solution(
     nodes[head, _SOLVED] = nodes[tail, _SOLVED] = 1
     sums[tail, _LEAST] = sums[tail, _SPENT]
     sums[tail, _ALLOWANCE] = sums[tail, _SPENT] - tolerance
-    return nodes[head, _END] - head
+    return int(nodes[head, _END] - head)

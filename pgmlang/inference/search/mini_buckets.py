@@ -136,7 +136,7 @@ def _partition(
 
     The tables in a bucket are a list that starts at `waiting` and goes on through `following`.
     """
-    count, filed, used = first_message[0], 0, 0
+    count, filed, used = int(first_message[0]), 0, 0
     for node in range(len(sizes) - 1, -1, -1):
         while True:
             while filed < count:

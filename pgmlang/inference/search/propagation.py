@@ -66,6 +66,14 @@ class Constraints:
         return Outcome(conflict, work)
 
 
+def best_states(first: Ints, scores: Floats) -> Ints:
+    """Each element's earliest state of greatest score."""
+    peaks = np.maximum.reduceat(scores, first[:-1]).repeat(first[1:] - first[:-1])
+    best = np.flatnonzero(scores == peaks)
+    states: Ints = best[best.searchsorted(first[:-1])] - first[:-1]
+    return states
+
+
 def users_order(scopes: Scopes) -> Ints:
     """The positions in `scopes.elements`, grouped by element."""
     return np.argsort(scopes.elements, kind="stable")

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints, starts_of
 from pgmlang.graph.tables import Scopes
-from pgmlang.inference.search.propagation import Constraints, LiveStates, users_order
+from pgmlang.inference.search.propagation import Constraints, LiveStates, best_states, users_order
 from pgmlang.potentials.axes import lean_kernel
 
 
@@ -87,6 +87,10 @@ class Shifter:
         self._view_start = starts_of(users)
         self._scratch = np.empty((users * sizes).max(initial=0))
         self.work_per_sweep = 2 * int(entries @ scopes.lengths) + 30 * len(uses)
+
+    def candidate(self) -> Ints:
+        """The most promising state of each element."""
+        return best_states(self.first, self.promise)
 
     def sweep(self, times: int, floor: float) -> None:
         """Visit each element `times` times, ruling out the states that cannot beat `floor`."""

@@ -5,14 +5,14 @@ from collections.abc import Generator
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
-from pgmlang.inference.search.propagation import Constraints
+from pgmlang.inference.search.propagation import Constraints, best_states
 
 _WORK_PER_CHOICE = 15_000  # Python's share, in steps of a kernel
 _FIRST_RESTART, _RESTART_GROWTH = 100, 1.5
 
 
 def satisfy(constraints: Constraints, promise: Floats) -> Generator[int, None, Ints | None]:
-    """Yields the work of each choice, and returns a state for each element or None if there is none.
+    """Yields the work of each choice, and returns a state for each element, if that can be.
 
     It keeps arc consistency, takes the element with the fewest states for the conflicts that it has
     been in, tries its state of greatest `promise` first, and restarts ever less often.
@@ -43,8 +43,7 @@ def satisfy(constraints: Constraints, promise: Floats) -> Generator[int, None, I
             urgency = (left > 1) * conflicts / left
             element = int(urgency.argmax())
             if urgency[element] == 0:
-                owner = np.arange(len(left)).repeat(np.diff(first))
-                return np.lexsort((-promise, removed, owner))[first[:-1]] - first[:-1]
+                return best_states(first, np.where(removed == 0, promise, -np.inf))
             slots = first[element] + np.flatnonzero(
                 removed[first[element] : first[element + 1]] == 0
             )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
+from pgmlang.graph.tables import Scopes
 from pgmlang.inference.search.descent import BYTES_PER_MEMO, Descent
 from pgmlang.inference.search.mini_buckets import MaxBounds, MiniBuckets, partition
 from pgmlang.inference.search.pseudo_tree import PseudoTree, pseudo_tree
@@ -75,7 +76,7 @@ class Solver:
             self.best, self.log_weight = assignment, log_weight
 
     def _lower_ceiling(self, bound: float) -> None:
-        """A bound on the residual says nothing of what was dropped, which is no better than `best`."""
+        """A bound on the residual omits what was dropped, which is no better than `best`."""
         self.ceiling = min(self.ceiling, max(bound, self.log_weight))
 
     def _exhausted(self) -> None:
@@ -89,6 +90,7 @@ class Solver:
         for _ in range(max(1, int(effort / (times * per_sweep)))):
             before = residual.bound
             shifter.sweep(times, self._floor)
+            self._offer(residual.whole(shifter.candidate()))
             self._lower_ceiling(residual.bound)
             yield times * per_sweep
             gap = before - self.log_weight if self.log_weight > -np.inf else 1.0
@@ -149,7 +151,7 @@ class Solver:
     def _partition(self, tree: PseudoTree, effort: float) -> tuple[MiniBuckets, bool]:
         """The largest mini-buckets that `effort` buys, and whether memory kept them smaller."""
         scopes = self.residual.scopes
-        scopes = type(scopes)(scopes.start, tree.node_of[scopes.elements])
+        scopes = Scopes(scopes.start, tree.node_of[scopes.elements])
         memory = (1 - _MEMO_SHARE) * self._memory
         cliques = np.sort(tree.clique_entries)
         capped = cliques.cumsum() + cliques * np.arange(len(cliques))[::-1]
