@@ -7,6 +7,11 @@ from pgmlang.base.kernel import kernel_with
 
 # Kernels that allocate nothing need no reference counts, which cost more than a small table does.
 lean_kernel = kernel_with(_nrt=False)
+# Those that only other kernels call compile sooner with no way in from Python.
+inner_kernel = kernel_with(_nrt=False, no_cpython_wrapper=True)
+vector_kernel = kernel_with(
+    _nrt=False, no_cpython_wrapper=True, fastmath={"reassoc", "contract", "nnan", "nsz"}
+)
 
 # The columns of `axes`: a loop's length, its stride in each table (0 if absent), and its counter.
 LENGTH, RESULT, LEFT, RIGHT, COUNTER = range(5)
@@ -18,7 +23,7 @@ def new_axes() -> Ints:
     return np.empty((2 * _MOST_AXES, 5), np.int64)
 
 
-@lean_kernel
+@inner_kernel
 def align(axes: Ints, sizes: Ints, result: Ints, left: Ints, right: Ints, lanes: int) -> int:
     """Fill in the loops over the union of three scopes, innermost first, and count them."""
     count = 1
@@ -54,7 +59,7 @@ def align(axes: Ints, sizes: Ints, result: Ints, left: Ints, right: Ints, lanes:
     return max(count, 1)
 
 
-@lean_kernel
+@inner_kernel
 def advance(
     axes: Ints, first: int, end: int, result: int, left: int, right: int
 ) -> tuple[int, int, int]:
@@ -76,7 +81,7 @@ def advance(
     return result, left, right
 
 
-@lean_kernel
+@inner_kernel
 def stride_in(scope: Ints, sizes: Ints, variable: int) -> int:
     """How far apart the states of `variable` lie in a table of one lane."""
     stride = 1

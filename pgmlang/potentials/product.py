@@ -3,19 +3,27 @@
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
-from pgmlang.base.kernel import kernel_with
-from pgmlang.potentials.axes import LEFT, LENGTH, RESULT, RIGHT, advance, lean_kernel
+from pgmlang.potentials.axes import (
+    COUNTER,
+    LEFT,
+    LENGTH,
+    RESULT,
+    RIGHT,
+    advance,
+    inner_kernel,
+    vector_kernel,
+)
 
 _FEWEST_FOR_BLOCKS = 96  # entries, below which setting up blocks costs more than it gains
-_GOOD_BLOCK = 128
 _LONGEST_BLOCK = 2048
 _BUFFERS = 1 << 15
 _NEGLIGIBLE = -37.0  # the log of a term that rounding would lose
 
+# Nanoseconds to start a block; and for an entry to be spread, folded or fetched from memory.
+_BLOCK_COST, _SPREAD_COST, _FOLD_COST, _FETCH_COST = 12.0, 0.35, 0.6, 0.03
+
 # How a table lies along a block: side by side, as one number, or any other way.
 _DENSE, _CONSTANT, _SCATTERED = range(3)
-
-_vector_kernel = kernel_with(_nrt=False, fastmath={"reassoc", "contract", "nnan", "nsz"})
 
 
 def new_buffers(largest: int) -> tuple[Floats, Ints]:
@@ -29,7 +37,7 @@ def scratch_bytes(largest: int) -> int:
     return 24 * min(largest, _BUFFERS // 2) + 40 * min(largest, _LONGEST_BLOCK) + 12_000
 
 
-@lean_kernel
+@inner_kernel
 def multiply(
     work: Floats,
     axes: Ints,
@@ -43,7 +51,7 @@ def multiply(
     offsets: Ints,
 ) -> None:
     """Overwrite the table at `work[result]` with the product of the other two, reduced onto it."""
-    total = kept = 1
+    total = kept = np.int64(1)
     for axis in range(count):
         total *= axes[axis, LENGTH]
         if axes[axis, RESULT]:
@@ -75,7 +83,7 @@ def multiply(
         total -= length
 
 
-@_vector_kernel
+@vector_kernel
 def _multiply_blocks(
     work: Floats,
     axes: Ints,
@@ -91,70 +99,81 @@ def _multiply_blocks(
     """Treat the innermost loops as one block, so that all arithmetic is on contiguous vectors.
 
     An operand that lacks some of the block's variables is spread into a buffer, and the outer loops
-    are ordered so that it is reused. Such a result gathers in a buffer, and is then folded.
+    are ordered so that it is reused. Such a result gathers in a buffer, and is then folded. Blocks
+    in which an operand is all zeros are skipped.
     """
-    inner, block = _choose_block(axes, count, total)
+    inner, block, reused = _choose_block(axes, count, total, buffers.shape[1])
     result_layout = _lay_out(axes, inner, np.int64(RESULT), offsets[0])
     left_layout = _lay_out(axes, inner, np.int64(LEFT), offsets[1])
     right_layout = _lay_out(axes, inner, np.int64(RIGHT), offsets[2])
-    terms, end = _order_outer_loops(axes, inner, count, left_layout, right_layout)
+    terms, end = _order_outer_loops(axes, inner, count, reused)
     slots = min(terms, buffers.shape[1] // block, offsets.shape[1])
     held = offsets[3:]  # where each slot's block came from; its complement if all zero
     for slot in range(slots):
         held[0, slot] = held[1, slot] = len(work)
+    is_dot = result_layout == _CONSTANT
+    width = 1 if is_dot else block
 
     for _ in range(total // (block * terms)):
-        into = result
-        sums = work[into : into + block] if result_layout == _DENSE else buffers[2, :block]
-        for entry in range(block):
+        into = work[result:]
+        sums = into if result_layout == _DENSE or is_dot else buffers[2]
+        for entry in range(width):
             sums[entry] = 0.0
         slot = 0
         for _ in range(terms):
             first, second = work[left:], work[right:]
-            nonzero = True
-            for side in range(2):
-                source = right if side else left
-                layout = right_layout if side else left_layout
-                if layout == _CONSTANT:
-                    nonzero &= work[source] != 0.0
-                elif layout == _SCATTERED and nonzero:
-                    spread = buffers[side, slot * block :]
-                    if held[side, slot] != source and held[side, slot] != ~source:
-                        seen = False
-                        for entry in range(block):
-                            value = work[np.uint64(source + offsets[side + 1, entry])]
-                            spread[entry] = value
-                            seen |= value != 0.0
-                        held[side, slot] = source if seen else ~source
-                    nonzero = held[side, slot] == source
-                    if side:
-                        second = spread
-                    else:
-                        first = spread
-            if nonzero:
-                _accumulate(sums, first, second, left_layout, right_layout, maximise)
+            wanted = (left_layout != _CONSTANT or first[0] != 0.0) and (
+                right_layout != _CONSTANT or second[0] != 0.0
+            )
+            if wanted and left_layout == _SCATTERED:
+                source, first = first, buffers[0, slot * block :]
+                wanted = _spread(source, left, offsets[1, :block], first, held[0], slot)
+            if wanted and right_layout == _SCATTERED:
+                source, second = second, buffers[1, slot * block :]
+                wanted = _spread(source, right, offsets[2, :block], second, held[1], slot)
+            if wanted and is_dot:
+                sums[0] = _dot(sums[0], first, second, block, maximise)
+            elif wanted:
+                _accumulate(sums, first, second, block, left_layout, right_layout, maximise)
             slot = slot + 1 if slot + 1 < slots else 0
             result, left, right = advance(axes, count, end, result, left, right)
-        if result_layout != _DENSE:
-            _fold(sums, work[into:], offsets[0], result_layout, maximise)
+        if result_layout != _DENSE and not is_dot:
+            _fold(sums, into, offsets[0, :block], maximise)
 
 
-@lean_kernel
-def _choose_block(axes: Ints, count: int, total: int) -> tuple[int, int]:
-    """How many loops form a block, and its entries: enough to vectorise, more if they come free."""
-    inner, block, regular = 1, axes[0, LENGTH], True
-    while inner < count and block * axes[inner, LENGTH] <= _LONGEST_BLOCK:
+@inner_kernel
+def _choose_block(axes: Ints, count: int, total: int, room: int) -> tuple[int, int, int]:
+    """The quickest number of loops for a block, its entries, and the operand to reuse."""
+    terms = left_reuse = right_reuse = 1.0  # how often the outer loops return to each table's block
+    for axis in range(count):
+        terms *= 1 if axes[axis, RESULT] else axes[axis, LENGTH]
+        left_reuse *= 1 if axes[axis, LEFT] else axes[axis, LENGTH]
+        right_reuse *= 1 if axes[axis, RIGHT] else axes[axis, LENGTH]
+    best, least, block, scattered = (1, 1, LEFT), np.inf, 1, 0
+    for axis in range(count):
         for table in range(RESULT, RIGHT + 1):
-            regular &= axes[inner, table] == block * axes[0, table]
-        enough = block >= _GOOD_BLOCK or block * block >= total
-        if not regular and (enough or (inner == 1 and block >= 16)):
+            if axes[axis, table] != (block if axes[0, table] else 0):
+                scattered |= 1 << table
+        block *= axes[axis, LENGTH]
+        if block > _LONGEST_BLOCK:
             break
-        block *= axes[inner, LENGTH]
-        inner += 1
-    return inner, block
+        terms /= 1 if axes[axis, RESULT] else axes[axis, LENGTH]
+        left_reuse /= 1 if axes[axis, LEFT] else axes[axis, LENGTH]
+        right_reuse /= 1 if axes[axis, RIGHT] else axes[axis, LENGTH]
+        fold = _FOLD_COST if scattered >> RESULT & 1 else 0.0
+        left = _SPREAD_COST if scattered >> LEFT & 1 else 0.0
+        right = _SPREAD_COST if scattered >> RIGHT & 1 else 0.0
+        # Reusing a dense block saves only a trip to memory.
+        left_saving = (left + _FETCH_COST * (axes[0, LEFT] > 0)) * (1 - 1 / left_reuse)
+        right_saving = (right + _FETCH_COST * (axes[0, RIGHT] > 0)) * (1 - 1 / right_reuse)
+        cost = _BLOCK_COST / block + fold / terms + (fold + left + right) * 2 * block / total
+        cost += left + right - (max(left_saving, right_saving) if terms * block <= room else 0.0)
+        if cost < least:
+            best, least = (axis + 1, block, LEFT if left_saving > right_saving else RIGHT), cost
+    return best
 
 
-@lean_kernel
+@inner_kernel
 def _lay_out(axes: Ints, inner: int, table: int, offsets: Ints) -> int:
     """How a table lies along the block; if it is scattered, also the offset of each entry."""
     dense, constant, block = True, True, 1
@@ -162,6 +181,9 @@ def _lay_out(axes: Ints, inner: int, table: int, offsets: Ints) -> int:
         dense &= axes[axis, table] == block
         constant &= axes[axis, table] == 0
         block *= axes[axis, LENGTH]
+    # The arithmetic allows one table to be constant, and any other counts as scattered.
+    for other in range(table + 1, RIGHT + 1):
+        constant &= axes[0, other] != 0
     if dense or constant:
         return _DENSE if dense else _CONSTANT
     offsets[0], block = 0, 1
@@ -173,79 +195,78 @@ def _lay_out(axes: Ints, inner: int, table: int, offsets: Ints) -> int:
     return _SCATTERED
 
 
-@lean_kernel
-def _order_outer_loops(
-    axes: Ints, inner: int, count: int, left_layout: int, right_layout: int
-) -> tuple[int, int]:
-    """Copy the outer loops to `axes[count:]`: the reduced ones, those that reuse a block, the rest.
+@inner_kernel
+def _order_outer_loops(axes: Ints, inner: int, count: int, reused: int) -> tuple[int, int]:
+    """Copy the outer loops to `axes[count:]`: those reduced, those that reuse a block, the rest.
 
     Returns how many terms fall on each block of the result, and where the copy ends.
     """
-    terms = left_reuse = right_reuse = 1
-    for axis in range(inner, count):
-        if axes[axis, RESULT] == 0:
-            terms *= axes[axis, LENGTH]
-        elif axes[axis, LEFT] == 0:
-            left_reuse *= axes[axis, LENGTH]
-        elif axes[axis, RIGHT] == 0:
-            right_reuse *= axes[axis, LENGTH]
-    if left_layout == right_layout:
-        reused = LEFT if left_reuse > right_reuse else RIGHT
-    else:
-        reused = LEFT if left_layout == _SCATTERED or right_layout == _CONSTANT else RIGHT
-    end = count
+    terms, end = 1, count
     for turn in range(3):
         for axis in range(inner, count):
             if turn == (0 if axes[axis, RESULT] == 0 else 1 if axes[axis, reused] == 0 else 2):
-                for column in range(axes.shape[1]):
+                for column in range(COUNTER + 1):
                     axes[end, column] = axes[axis, column]
+                terms *= 1 if turn else axes[axis, LENGTH]
                 end += 1
     return terms, end
 
 
-@_vector_kernel
+@vector_kernel
+def _spread(source: Floats, at: int, offsets: Ints, buffer: Floats, held: Ints, slot: int) -> bool:
+    """Gather a block into a slot's buffer, unless it is there; and tell if any of it is positive."""
+    if held[slot] != at and held[slot] != ~at:
+        positive = False
+        for entry in range(len(offsets)):
+            buffer[entry] = value = source[np.uint64(offsets[entry])]
+            positive |= value != 0.0
+        held[slot] = at if positive else ~at
+    return bool(held[slot] == at)
+
+
+@vector_kernel
+def _dot(total: float, first: Floats, second: Floats, block: int, maximise: bool) -> float:
+    if maximise:
+        for entry in range(block):
+            total = max(total, first[entry] * second[entry])
+    else:
+        for entry in range(block):
+            total += first[entry] * second[entry]
+    return total
+
+
+@vector_kernel
 def _accumulate(
     sums: Floats,
     first: Floats,
     second: Floats,
+    block: int,
     first_layout: int,
     second_layout: int,
     maximise: bool,
 ) -> None:
-    if first_layout == _CONSTANT:
-        first, second, first_layout, second_layout = second, first, second_layout, first_layout
-    if first_layout == _CONSTANT:
-        term = first[0] * second[0]
-        for entry in range(len(sums)):
-            sums[entry] = max(sums[entry], term) if maximise else sums[entry] + term
-    elif second_layout == _CONSTANT:
-        scale = second[0]
-        for entry in range(len(sums)):
-            term = first[entry] * scale
+    if first_layout == _CONSTANT or second_layout == _CONSTANT:
+        vector, scale = (second, first[0]) if first_layout == _CONSTANT else (first, second[0])
+        for entry in range(block):
+            term = vector[entry] * scale
             sums[entry] = max(sums[entry], term) if maximise else sums[entry] + term
     else:
-        for entry in range(len(sums)):
+        for entry in range(block):
             term = first[entry] * second[entry]
             sums[entry] = max(sums[entry], term) if maximise else sums[entry] + term
 
 
-@_vector_kernel
-def _fold(sums: Floats, result: Floats, offsets: Ints, layout: int, maximise: bool) -> None:
+@vector_kernel
+def _fold(sums: Floats, result: Floats, offsets: Ints, maximise: bool) -> None:
     """Reduce a block onto the fewer entries that the result has along it."""
-    if layout == _CONSTANT:
-        total = 0.0
-        for entry in range(len(sums)):
-            total = max(total, sums[entry]) if maximise else total + sums[entry]
-        result[0] = total
-        return
-    for entry in range(offsets[len(sums) - 1] + 1):
+    for entry in range(offsets[len(offsets) - 1] + 1):
         result[entry] = 0.0
-    for entry in range(len(sums)):
+    for entry in range(len(offsets)):
         at = np.uint64(offsets[entry])
         result[at] = max(result[at], sums[entry]) if maximise else result[at] + sums[entry]
 
 
-@lean_kernel
+@inner_kernel
 def narrow(axes: Ints, count: int, piece: int, pieces: int) -> tuple[int, int, int, int]:
     """Fix the result's slowest variables, whose sizes multiply to `pieces`, at the `piece`th states.
 

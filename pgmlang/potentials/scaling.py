@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
-from pgmlang.base.kernel import kernel_with
 from pgmlang.graph.tables import Tables
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.axes import inner_kernel, lean_kernel, vector_kernel
 
 WIDEST_SPAN = 660.0
 
@@ -77,7 +76,7 @@ def _shift_factors(
             shifted[at] = logs[at] - peaks[factor]
 
 
-@kernel_with(_nrt=False, fastmath={"reassoc", "nnan", "nsz"})
+@vector_kernel
 def rescale(table: Floats, scales: Floats, in_logs: bool) -> float:
     """Bring each lane's greatest entry to 1, note what it was in `scales`, and return the span.
 
@@ -104,7 +103,7 @@ def rescale(table: Floats, scales: Floats, in_logs: bool) -> float:
     return float(np.log(ratio))
 
 
-@lean_kernel
+@inner_kernel
 def rescale_gradient(gradient: Floats, table: Floats, scales: Floats, in_logs: bool) -> None:
     """Carry a gradient back through `rescale`.
 
@@ -122,7 +121,7 @@ def rescale_gradient(gradient: Floats, table: Floats, scales: Floats, in_logs: b
                 gradient[at] = gradient[at] * inverse if table[at] > 0.0 else 0.0
 
 
-@lean_kernel
+@inner_kernel
 def normalise(values: Floats, in_logs: bool) -> None:
     """Turn weights or their logs into probabilities, or into zeros if none is positive."""
     if in_logs:

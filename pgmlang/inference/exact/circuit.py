@@ -12,7 +12,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.axes import inner_kernel, lean_kernel
 from pgmlang.structure import EliminationTree
 
 # The columns of `nodes`. A node's scope is `variables[START:END]`. A product multiplies its FIRST and
@@ -153,7 +153,7 @@ def _eliminate(
     return made
 
 
-@lean_kernel
+@inner_kernel
 def _add_leaves(
     scope_start: Ints, factors: int, first_target: int, nodes: Ints, variables: Ints, bucket: Ints
 ) -> int:
@@ -179,7 +179,7 @@ def _add_leaves(
     return made
 
 
-@lean_kernel
+@inner_kernel
 def _take_pair(
     pool: Ints, pooled: int, nodes: Ints, variables: Ints, sizes: Ints, entries: Floats
 ) -> tuple[int, int]:
@@ -200,7 +200,7 @@ def _take_pair(
     return smallest, partner
 
 
-@lean_kernel
+@inner_kernel
 def _union_entries(one: Ints, other: Ints, sizes: Ints) -> float:
     entries, at = 1.0, 0
     for variable in one:
@@ -213,7 +213,7 @@ def _union_entries(one: Ints, other: Ints, sizes: Ints) -> float:
     return entries
 
 
-@lean_kernel
+@inner_kernel
 def _write_union(one: Ints, other: Ints, union: Ints) -> int:
     count = at = 0
     for variable in other:

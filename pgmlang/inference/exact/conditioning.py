@@ -16,7 +16,7 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.exact.circuit import build_circuit
 from pgmlang.inference.exact.cutset import BYTES_PER_CASE, Cases, choose_cases
 from pgmlang.inference.exact.elimination import estimate_of, fitting_engine, megabytes, tree_for
-from pgmlang.inference.exact.engine import Engine, empty_result
+from pgmlang.inference.exact.engine import COMFORTABLE_BYTES, Engine, empty_result
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.exact.regions import Region, assign_regions, split
 from pgmlang.inference.exact.sharing import Portion, share
@@ -202,8 +202,11 @@ def propose_conditioning(problem: FiniteProblem, request: Request) -> FiniteStep
     tree, memory = tree_for(problem, request), request.budget.memory
     if isinstance(tree, str):
         return tree
-    if not request.named and fitting_engine(problem, tree, memory).bytes <= memory:
-        return "the tables fit in memory, so conditioning would only repeat work"
+    whole = fitting_engine(problem, tree, memory).bytes
+    if whole <= memory and not request.named:
+        if whole <= COMFORTABLE_BYTES:
+            return "the tables fit in memory, so conditioning would only repeat work"
+        memory = COMFORTABLE_BYTES // 2  # reusing a little memory may beat touching a lot
     best, least = None, math.inf if request.named else request.seconds_to_beat
     tried: set[bytes] = set()
     for largest in _LARGEST_CONTEXTS:

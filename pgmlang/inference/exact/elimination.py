@@ -11,6 +11,7 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.exact.circuit import circuit_of
 from pgmlang.inference.exact.engine import SECONDS_PER_ENTRY, Engine, engines_by_memory
 from pgmlang.inference.exact.network import elimination_tree, is_marginal_map, network_of
+from pgmlang.inference.exact.schedule import Schedule
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
 from pgmlang.structure import EliminationTree
 
@@ -66,15 +67,18 @@ def tree_for(problem: FiniteProblem, request: Request) -> EliminationTree | str:
 def fitting_engine(problem: FiniteProblem, tree: EliminationTree, memory: int) -> Engine:
     """The engine that recomputes least within `memory`, or failing that the one that holds least."""
 
-    def search() -> Engine:
-        circuit, tried = circuit_of(problem, tree), []
+    circuit = circuit_of(problem, tree)
+
+    def search() -> Schedule:
+        tried: list[Engine] = []
         for engine in engines_by_memory(problem, circuit, circuit.sizes, memory):
             if engine.bytes <= memory:
-                return engine
+                return engine.schedule
             tried = [min([engine, *tried], key=lambda each: each.bytes)]
-        return tried[0]
+        return tried[0].schedule
 
-    return problem.derived((Engine, memory), search)
+    # An engine refers to its problem, so caching one there would leave both to the cycle collector.
+    return Engine(problem, circuit, problem.derived((Schedule, memory), search), memory)
 
 
 def estimate_of(

@@ -1,41 +1,39 @@
-"""Runs a schedule: chooses linear numbers or logs, and shares rows and large products out."""
+"""Costs and runs a schedule: groups the rows of evidence, and chooses between weights and logs."""
 
 import copy
-import math
 from collections.abc import Iterator
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Floats, Ints
 from pgmlang.inference.context import Context
-from pgmlang.inference.exact.circuit import END, START, Circuit
-from pgmlang.inference.exact.machine import Code, Run, execute
+from pgmlang.inference.exact.circuit import Circuit
+from pgmlang.inference.exact.machine import Code, Run
 from pgmlang.inference.exact.network import network_of
-from pgmlang.inference.exact.schedule import (
-    ACTION,
-    BELIEF,
-    CHOOSE,
-    INSTRUCTION_COST,
-    WORK,
-    Schedule,
-    schedule_of,
-)
+from pgmlang.inference.exact.schedule import WORK, Schedule, schedule_of
 from pgmlang.inference.exact.sharing import share
+from pgmlang.inference.exact.stages import (
+    STAGE_COST,
+    Stage,
+    matrix_products,
+    run_stages,
+    run_whole,
+    stages_of,
+)
 from pgmlang.inference.finite import FiniteProblem, FiniteResult
-from pgmlang.potentials.axes import new_axes
-from pgmlang.potentials.product import new_buffers, scratch_bytes
-from pgmlang.potentials.scaling import Weights, weights_of
+from pgmlang.potentials.product import scratch_bytes
+from pgmlang.potentials.scaling import WIDEST_SPAN, Weights, weights_of
 
-SECONDS_PER_ENTRY = 4e-10
-_SECONDS_PER_RUN = 2e-5
-_SECONDS_PER_BYTE = 1e-10  # fresh memory is slow to touch
+SECONDS_PER_ENTRY = 3.2e-10
+_SECONDS_PER_RUN = 1e-5
+_SECONDS_PER_BYTE = 6e-11  # fresh memory is slow to touch
+COMFORTABLE_BYTES, _SECONDS_PER_BYTE_BEYOND = 1 << 28, 4e-10  # and much of it slower still
 _CHOICE_COST = 60  # the entries that take as long as drawing one state
+_GAIN_FROM_BLAS = 0.75  # the share of a matrix product's time that it saves
+_SLOWDOWN_IN_LOGS = {"sum": 12, "max": 3, "sample": 12}
 
-_CALL_ENTRIES = 1 << 23  # the work between checkpoints: about 0.15 s if it needs logs
-_SHARED_ENTRIES = 1 << 20  # a product this large is cut into pieces
-_PIECE_ENTRIES = 1 << 18
+_LEAST_STAGED_COST = STAGE_COST // 2
 _MOST_LANES = 120  # no power of two, so that one lane's entries spread over the cache
 _CACHED_ENTRIES = 1 << 17  # lanes pay only while they all stay in the cache
 _MOST_DRAWN_STATES = 1 << 20  # at a time
@@ -68,10 +66,28 @@ class Engine:
             self._draws_at_once = min(self._draws, max(fitting, 1))
         self._cost = schedule.cost + _CHOICE_COST * self._draws_at_once * variables
         self._lane_bytes = 8 * schedule.room + 16 * self._draws_at_once * variables
+        self._first_maximised = circuit.first_chosen if problem.task == "max" else variables
+        self._as_matrices, copied = matrix_products(
+            circuit.nodes, schedule, self._first_maximised, (memory - self._bytes_for(1)) // 8
+        )
+        self._lane_bytes += 8 * copied
         self.bytes = self._bytes_for(1)
+        self.seconds = self._predict_seconds()
+
+    def _predict_seconds(self) -> float:
+        """For one row of evidence."""
+        problem, cost = self.problem, self._cost
+        if cost >= _LEAST_STAGED_COST:
+            work = self.schedule.instructions[:, WORK]
+            spans = problem.tables.derived(weights_of).spans[problem.factors]
+            if spans.max(initial=0) > WIDEST_SPAN:
+                cost += (_SLOWDOWN_IN_LOGS[problem.task] - 1) * work.sum(dtype=float)
+            else:
+                cost -= _GAIN_FROM_BLAS * work[self._as_matrices].sum(dtype=float)
+        touching = _SECONDS_PER_BYTE * self._lane_bytes
+        touching += _SECONDS_PER_BYTE_BEYOND * max(self._lane_bytes - COMFORTABLE_BYTES, 0)
         passes = -(-self._draws // max(self._draws_at_once, 1)) or 1
-        one_pass = SECONDS_PER_ENTRY * self._cost + _SECONDS_PER_BYTE * self._lane_bytes
-        self.seconds = passes * (_SECONDS_PER_RUN + one_pass)
+        return passes * (_SECONDS_PER_RUN + SECONDS_PER_ENTRY * cost + touching)
 
     def _bytes_for(self, lanes: int) -> int:
         scratch = scratch_bytes(lanes * self.schedule.largest)
@@ -81,6 +97,7 @@ class Engine:
     def _lanes(self) -> int:
         """How many rows run in one pass. Threads have no say, so that they change no result."""
         lanes = min(_MOST_LANES, 8 * _CACHED_ENTRIES // max(self._lane_bytes, 1))
+        lanes = min(lanes, int(4 * STAGE_COST / (self._cost + 1)))
         while lanes >= 16 and 2 * self._bytes_for(lanes) > self._memory:
             lanes //= 2
         return lanes if lanes >= 16 else 1
@@ -106,7 +123,7 @@ class Engine:
             self._answer(evidence, result, slice(1), context)
             return result
         lanes = self._lanes
-        rows_per_turn = lanes * max(1, int(_CALL_ENTRIES / 4 / (lanes * self._cost + 1)))
+        rows_per_turn = lanes * max(1, int(STAGE_COST / 4 / (lanes * self._cost + 1)))
 
         def answer_from(first: int, portion: Context) -> None:
             for row in range(first, min(first + rows_per_turn, rows), lanes):
@@ -147,87 +164,42 @@ class Engine:
         context: Context,
     ) -> Ints:
         """Go through the schedule once, and return the states that it chose."""
-        lanes, nodes = len(evidence), len(self.circuit.nodes)
+        code, lanes, nodes = self._code, len(evidence), len(self.circuit.nodes)
+        largest, cost = lanes * self.schedule.largest, lanes * self._cost
+        stages = self._stages if self._cost >= _LEAST_STAGED_COST else None
         draws = uniforms.shape[1] if len(uniforms) else self._draws_at_once
         states = np.zeros((lanes, draws, len(self.circuit.sizes)), np.int64)
-        memory = (
-            np.empty(lanes * self.schedule.room),
-            np.empty((2, nodes), np.int64),
-            np.empty(nodes),
-        )
+        work, address = np.empty(lanes * self.schedule.room), np.empty((2, nodes), np.int64)
+        spans = np.empty(nodes)
         for in_logs, slack in _ATTEMPTS:
-            run = Run(evidence, uniforms, in_logs, slack, *memory, log_weight, beliefs, states)
+            run = Run(
+                evidence,
+                uniforms,
+                in_logs,
+                slack,
+                work,
+                address,
+                spans,
+                log_weight,
+                beliefs,
+                states,
+            )
             log_weight.fill(0.0)
-            if self._follow(run, context):
+            if stages is None:
+                if run_whole(code, run, largest, cost):
+                    break
+            elif run_stages(code, run, largest, stages, self._threads(context), context):
                 break
         return states
 
-    def _follow(self, run: Run, context: Context) -> bool:
-        lanes = len(run.evidence)
-        work = lanes * self._cost
-        kernel = execute.sized(work)
-
-        def call(first: int, end: int, some: range, pieces: int, finish: bool) -> bool:
-            scratch = new_axes(), *new_buffers(lanes * self.schedule.largest)
-            return kernel(
-                self._code, run, *scratch, first, end, some.start, some.stop, pieces, finish
-            )
-
-        if work < _CALL_ENTRIES:
-            return call(0, len(self.schedule.instructions), range(1), 1, True)
-        spare_threads = (self._memory - self.bytes) // scratch_bytes(self.schedule.largest)
-        spread = context.map if spare_threads >= context.budget.threads - 1 else map
-        for first, end, pieces, done in self._stretches:
-            if pieces > 1:
-                entries = lanes * int(self.schedule.instructions[first, WORK])
-                shares = _shares(pieces, max(context.budget.threads, entries // _CALL_ENTRIES))
-                fine = True
-                for outcome in spread(
-                    partial(call, first, end, pieces=pieces, finish=False), shares
-                ):
-                    fine &= outcome
-                    context.checkpoint()
-                if not fine:
-                    return False
-            if not call(first, end, range(pieces == 1), pieces, True):
-                return False
-            context.checkpoint(done)
-        return True
+    def _threads(self, context: Context) -> int:
+        """All that there are, if the memory has room for their buffers."""
+        extra = (context.budget.threads - 1) * scratch_bytes(self.schedule.largest)
+        return context.budget.threads if self.bytes + extra <= self._memory else 1
 
     @cached_property
-    def _stretches(self) -> list[tuple[int, int, int, float]]:
-        """Instructions for one call each, with the pieces of a large one and the fraction done."""
-        instructions = self.schedule.instructions
-        work = instructions[:, WORK] + float(INSTRUCTION_COST)
-        work[instructions[:, ACTION] == CHOOSE] += _CHOICE_COST * self._draws_at_once
-        done = work.cumsum()
-        large = np.flatnonzero(instructions[:, WORK] >= _SHARED_ENTRIES)
-        regular = np.flatnonzero(np.diff(done // _CALL_ENTRIES)) + 1
-        cuts = sorted({0, len(work), *regular.tolist(), *large.tolist(), *(large + 1).tolist()})
-        return [
-            (first, end, self._pieces(first), float(done[end - 1] / done[-1]))
-            for first, end in pairwise(cuts)
-        ]
-
-    def _pieces(self, index: int) -> int:
-        """Into how many pieces to cut an instruction, by fixing its result's slowest variables."""
-        code = self._code
-        action, subject, _, work = code.instructions[index].tolist()
-        if work < _SHARED_ENTRIES:
-            return 1
-        if action == BELIEF:
-            start, end = code.target_variable_start[subject : subject + 2]
-        else:
-            start, end = code.nodes[subject, [START, END]]
-        lengths = code.sizes[code.variables[start:end]].tolist()
-        pieces, remaining = 1, math.prod(lengths)
-        for length in lengths:
-            remaining //= length
-            # Fixing a fast variable spoils the vectors, which only a checkpoint is worth.
-            if work <= pieces * (_PIECE_ENTRIES if remaining >= 256 else 16 * _CALL_ENTRIES):
-                break
-            pieces *= length
-        return pieces
+    def _stages(self) -> list[Stage]:
+        return stages_of(self._code, self._as_matrices, _CHOICE_COST * self._draws_at_once)
 
     @cached_property
     def _code(self) -> Code:
@@ -243,7 +215,7 @@ class Engine:
             schedule.entries,
             circuit.variables,
             schedule.sizes,
-            circuit.first_chosen if problem.task == "max" else len(circuit.sizes),
+            self._first_maximised,
             circuit.variable,
             column,
             tables.sizes,
@@ -278,8 +250,3 @@ def empty_result(problem: FiniteProblem, rows: int, draws: int) -> FiniteResult:
         return FiniteResult(np.zeros(rows), np.zeros((rows, network_of(problem).belief_start[-1])))
     shape = (len(problem.maximised),) if problem.task == "max" else (draws, len(problem.targets))
     return FiniteResult(np.zeros(rows), states=np.zeros((rows, *shape), np.int64))
-
-
-def _shares(pieces: int, count: int) -> list[range]:
-    count = min(count, pieces)
-    return [range(pieces * k // count, pieces * (k + 1) // count) for k in range(count)]

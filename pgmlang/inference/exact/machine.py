@@ -24,6 +24,7 @@ from pgmlang.potentials.axes import (
     RIGHT,
     advance,
     align,
+    inner_kernel,
     lean_kernel,
     stride_in,
 )
@@ -171,7 +172,7 @@ def execute(
     return True
 
 
-@lean_kernel
+@inner_kernel
 def _load(
     code: Code, run: Run, axes: Ints, leaf: int, scope: Ints, table: Floats, counted: bool
 ) -> None:
@@ -206,7 +207,7 @@ def _load(
             run.log_weight[lane] += code.log_peaks[factor]
 
 
-@lean_kernel
+@inner_kernel
 def _read_belief(code: Code, run: Run, axes: Ints, target: int, scope: Ints, start: int) -> None:
     """Copy a belief into the target's own order of elements, and normalise it."""
     lanes = len(run.evidence)
@@ -226,7 +227,7 @@ def _read_belief(code: Code, run: Run, axes: Ints, target: int, scope: Ints, sta
         normalise(belief, run.in_logs)
 
 
-@lean_kernel
+@inner_kernel
 def _match_elements(
     code: Code, axes: Ints, elements: Ints, scope: Ints, lanes: int
 ) -> tuple[int, int]:
@@ -255,7 +256,7 @@ def _match_elements(
     return count, end
 
 
-@lean_kernel
+@inner_kernel
 def _fixed_offset(axes: Ints, first: int, end: int, evidence: Ints) -> int:
     offset = 0
     for axis in range(first, end):
@@ -263,7 +264,7 @@ def _fixed_offset(axes: Ints, first: int, end: int, evidence: Ints) -> int:
     return offset
 
 
-@lean_kernel
+@inner_kernel
 def _choose(code: Code, run: Run, node: int) -> None:
     """Give the node's variable its best state, or draw one, given the states of all later ones."""
     nodes, work, lanes = code.nodes, run.work, len(run.evidence)
@@ -301,7 +302,7 @@ def _choose(code: Code, run: Run, node: int) -> None:
             states[variable] = choice
 
 
-@lean_kernel
+@inner_kernel
 def _position(scope: Ints, sizes: Ints, states: Ints) -> int:
     position = 0
     for variable in scope:

@@ -8,7 +8,7 @@ from pgmlang.base.arrays import NO_INTS, Ints
 from pgmlang.inference.exact.circuit import END, FIRST, ONES, PARENT, SECOND, SOURCE, START, Circuit
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.axes import inner_kernel, lean_kernel
 
 # The columns of `instructions`. The SUBJECT of a BELIEF is a target, and otherwise a node. The table
 # that it makes goes to ADDRESS, and WORK counts the entries that it visits.
@@ -129,14 +129,14 @@ def _schedule(
     return count, holes[0, 1], work, largest
 
 
-@lean_kernel
+@inner_kernel
 def _want(nodes: Ints, facts: Ints, node: int) -> None:
     while node >= 0 and not facts[_WANTED, node]:
         facts[_WANTED, node] = 1
         node = nodes[node, PARENT]
 
 
-@lean_kernel
+@inner_kernel
 def _choose_hosts(
     nodes: Ints,
     variables: Ints,
@@ -169,7 +169,7 @@ def _choose_hosts(
         facts[_FIRST_GUEST, host[target]] = target
 
 
-@lean_kernel
+@inner_kernel
 def _is_read_going_down(nodes: Ints, facts: Ints, beliefs: bool, node: int) -> bool:
     parent = nodes[node, PARENT]
     if parent < 0:
@@ -181,7 +181,7 @@ def _is_read_going_down(nodes: Ints, facts: Ints, beliefs: bool, node: int) -> b
     return bool(facts[_WANTED, parent] > 0)
 
 
-@lean_kernel
+@inner_kernel
 def _choose_kept(nodes: Ints, facts: Ints, beliefs: bool, thinning: int) -> None:
     for node in range(len(nodes)):
         spared = facts[ENTRIES, node]
@@ -194,7 +194,7 @@ def _choose_kept(nodes: Ints, facts: Ints, beliefs: bool, thinning: int) -> None
         facts[_COST, node] = 0 if facts[_KEPT, node] else spared
 
 
-@lean_kernel
+@inner_kernel
 def _write_instructions(
     nodes: Ints, facts: Ints, guests: Ints, beliefs: bool, holes: Ints, instructions: Ints
 ) -> int:
@@ -251,7 +251,7 @@ def _write_instructions(
     return count
 
 
-@lean_kernel
+@inner_kernel
 def _go_up(
     nodes: Ints,
     facts: Ints,
@@ -281,7 +281,7 @@ def _go_up(
     return count
 
 
-@lean_kernel
+@inner_kernel
 def _emit(
     instructions: Ints, count: int, action: int, subject: int, address: int, work: int
 ) -> int:
@@ -290,13 +290,13 @@ def _emit(
     return count + 1
 
 
-@lean_kernel
+@inner_kernel
 def _drop_table(facts: Ints, holes: Ints, node: int) -> None:
     _release(holes, facts[_HELD_AT, node], facts[ENTRIES, node] + 1)
     facts[_HELD_AT, node] = -1
 
 
-@lean_kernel
+@inner_kernel
 def _allocate(holes: Ints, size: int) -> int:
     """Take the tightest hole. Row 0 holds the number of holes, and the highest address used."""
     best, least = 0, _ENDLESS + 1
@@ -313,7 +313,7 @@ def _allocate(holes: Ints, size: int) -> int:
     return address
 
 
-@lean_kernel
+@inner_kernel
 def _release(holes: Ints, start: int, size: int) -> None:
     """Make a hole, joined to its neighbours. If there are too many, the smallest is forgotten."""
     end, kept, smallest = start + size, 0, 1
