@@ -26,6 +26,11 @@ class Sources:
         """Add a mapping from names to values, or a frame. `origin` names it in messages."""
         self._given.append(table_of(values, origin, exact_names=True))
 
+    @property
+    def files(self) -> list[Path]:
+        """The files that have been read."""
+        return list(self._files)
+
     def copy(self) -> "Sources":
         """The same inputs, to add more to. Files that were read are not read again."""
         other = Sources()

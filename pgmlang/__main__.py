@@ -1,0 +1,5 @@
+import sys
+
+from pgmlang.cli import main
+
+sys.exit(main())

@@ -1,0 +1,120 @@
+"""The commands and their options. Each loads what it needs only when it runs."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_FILE = click.Path(path_type=Path, readable=False)  # whoever opens it reports what is wrong
+
+
+def _all_of(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _repeatable(*names: str, metavar: str, help: str) -> Decorator:
+    kind = _FILE if metavar == "FILE" else str
+    return click.option(*names, type=kind, metavar=metavar, multiple=True, help=f"{help} Repeats.")
+
+
+def _examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  pgmlang {line}" for line in lines)
+
+
+_model = click.argument("model", type=_FILE)
+_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+_inputs = _all_of(
+    _repeatable("--data", metavar="FILE", help="Inputs from .csv, .json or .npz."),
+    _repeatable("--set", "settings", metavar="NAME=VALUE", help="One input, as a literal."),
+)
+_questions = _all_of(
+    _repeatable("--given", metavar="NAME=VALUE", help="One observation."),
+    _repeatable("--evidence", metavar="FILE", help="A JSON object, or UAI evidence."),
+    _repeatable("--query", "queries", metavar="TEXT", help="Replaces the file's queries."),
+)
+_execution = _all_of(
+    click.option("--using", metavar="TEXT", help="An algorithm, with its options in brackets."),
+    click.option("--memory", metavar="2GB", help="What inference may allocate."),
+    click.option("--time", metavar="20s", help="How long each query may take."),
+    click.option("--threads", type=int, metavar="N", help="Default: one for each core."),
+    click.option("--seed", type=int, metavar="N", help="Makes random draws repeatable."),
+    click.option("--batch", type=_FILE, metavar="ROWS.csv", help="A set of evidence in each row."),
+    _repeatable("--id", "ids", metavar="COLUMN", help="A batch column to pass through."),
+    click.option("--output", "-o", type=_FILE, metavar="FILE", help="Write the results here."),
+)
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_examples("run asia.bif --given xray=yes", "check model.pgm --data plots.csv"),
+)
+@click.version_option(package_name="pgmlang", message="pgmlang %(version)s")
+def commands() -> None:
+    """Answer questions about probabilistic graphical models.
+
+    A MODEL is a .pgm, .bif, .xmlbif, .net, .xdsl or .uai file, gzipped or not.
+    """
+
+
+@commands.command(
+    epilog=_examples(
+        "run asia.bif --given xray=yes --query 'marginal(lung)'",
+        "run model.pgm --data plots.csv --set rate=0.3 --json",
+        "run asia.bif --batch patients.csv --id patient --output risks.csv",
+        "run grid.uai --evidence grid.evid --output grid.MAR",
+    )
+)
+@_all_of(_model, _inputs, _questions, _execution, _json)
+def run(**arguments: Any) -> int:
+    """Answer the model's queries.
+
+    --output takes .json, .csv, or a UAI result (.PR, .MAR, .MPE, .MMAP); with --batch, .csv, .json
+    or .jsonl. The exit status is 0 if answered, 2 for a fault, and 3 if the budget ran out first.
+    """
+    from pgmlang.cli.job import Options
+
+    if arguments["batch"]:
+        from pgmlang.cli import batching
+
+        return batching.run(Options(**arguments))
+    from pgmlang.cli import answering
+
+    return answering.run(Options(**arguments))
+
+
+@commands.command("compile", epilog=_examples("compile link.bif --query 'map()' --memory 50MB"))
+@_all_of(_model, _inputs, _questions, _execution, _json)
+def show_plans(**arguments: Any) -> None:
+    """Print the plan and its predicted cost; run nothing."""
+    from pgmlang.cli import explaining
+    from pgmlang.cli.job import Options
+
+    explaining.show_plans(Options(**arguments))
+
+
+@commands.command(epilog=_examples("check model.pgm --data plots.csv"))
+@_all_of(_model, _inputs, _questions, _json)
+def check(**arguments: Any) -> None:
+    """Report every error in the model and its data."""
+    from pgmlang.cli import explaining
+    from pgmlang.cli.job import Options
+
+    explaining.check(Options(**arguments))
+
+
+@commands.command(epilog=_examples("algorithms", "algorithms junction_tree"))
+@click.argument("names", nargs=-1)
+@_json
+def algorithms(names: tuple[str, ...], as_json: bool) -> None:
+    """List the algorithms, their uses and their options."""
+    from pgmlang.cli import explaining
+
+    explaining.show_algorithms(names, as_json)

@@ -1,0 +1,117 @@
+"""The commands that answer no query: `compile`, `check` and `algorithms`."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pgmlang.base.errors import Error, raise_all
+from pgmlang.cli import console
+from pgmlang.cli.job import Job, Options
+from pgmlang.cli.output import output_file, output_suffix
+from pgmlang.graph.domain import spell
+from pgmlang.graph.queries import Using
+from pgmlang.inference import registry
+from pgmlang.inference.algorithm import Algorithm
+from pgmlang.report.files import json_bytes
+from pgmlang.report.text import counted
+
+
+def show_plans(options: Options) -> None:
+    suffix = options.output and output_suffix(options.output, (".json", ".txt"))
+    job = Job(options)
+    names, expected = list(job.given), {"runs": 1}
+    if options.batch:
+        from pgmlang.cli.batching import rows_of
+
+        rows = next(rows_of(job))
+        names, expected = [*names, *rows.names], {"runs": max(1, len(rows.numbers))}
+    with console.progress("planning"):
+        plans = [job.program(query, names, **expected).plan for query in job.queries]
+        document = json_bytes({"plans": [plan.to_dict() for plan in plans]}) + b"\n"
+    text = "\n\n".join(map(str, plans))
+    if options.output:
+        with output_file(options.output, job.inputs) as write:
+            write(document if suffix == ".json" else f"{text}\n".encode())
+        console.notify(f"wrote {options.output}")
+    if options.as_json:
+        console.write(document)
+    elif not options.output:
+        console.show(text.split("\n"))
+
+
+def check(options: Options) -> None:
+    try:
+        job = Job(options)
+        _check_job(job)
+    except Error as error:
+        if options.as_json:
+            console.write(json_bytes({"errors": list(map(_described, error.errors))}) + b"\n")
+        raise
+    if options.as_json:
+        console.write(json_bytes({"errors": []}) + b"\n")
+        return
+    variables = [variable for variable in job.model.graph.variables if variable.top_level]
+    size = counted(len(variables), "variable")
+    if (elements := sum(variable.size for variable in variables)) != len(variables):
+        size += f" of {counted(elements, 'element')}"
+    console.show([f"{options.model}: no errors; {size}"])
+
+
+def _check_job(job: Job) -> None:
+    errors = []
+    try:
+        job.model.check()
+    except Error as error:
+        errors.append(error)
+    for using in filter(None, (query.using for query in job.queries)):
+        try:
+            for algorithm in registry.named(using):
+                registry.options_of(algorithm, using)
+        except Error as error:
+            errors.append(error)
+    raise_all(errors)
+
+
+def _described(error: Error) -> dict[str, Any]:
+    span = error.span
+    place = {"file": span.source.name, "line": span.line, "column": span.column} if span else {}
+    return {**place, "message": error.message, "hint": error.hint}
+
+
+def show_algorithms(names: Sequence[str], as_json: bool) -> None:
+    chosen = [found for name in names for found in registry.named(Using(name))]
+    records = [_record(algorithm) for algorithm in chosen or registry.ALGORITHMS]
+    if as_json:
+        console.write(json_bytes({"algorithms": records}) + b"\n")
+    else:
+        console.show([line for record in records for line in ["", *_record_lines(record)]][1:])
+
+
+def _record(algorithm: Algorithm[Any, Any]) -> dict[str, Any]:
+    return {
+        "name": algorithm.name,
+        "family": algorithm.family,
+        "applies_to": algorithm.applies_to,
+        "guarantee": algorithm.guarantee,
+        "questions": sorted(algorithm.questions),
+        "options": [
+            {"name": option.name, "default": option.default, "meaning": option.meaning}
+            for option in algorithm.options
+        ],
+    }
+
+
+def _record_lines(record: dict[str, Any]) -> Iterator[str]:
+    yield f"{record['name']} ({record['family']})"
+    rows = [
+        ("applies to", record["applies_to"]),
+        ("answers", ", ".join(record["questions"])),
+        ("guarantee", record["guarantee"]),
+    ]
+    for option in record["options"]:
+        default = "" if option["default"] is None else f" = {spell(option['default'])}"
+        rows.append(("option", f"{option['name']}{default}: {option['meaning']}"))
+    for heading, text in rows:
+        yield from textwrap.wrap(
+            text, 100, initial_indent=f"  {heading:<12}", subsequent_indent=" " * 14
+        )

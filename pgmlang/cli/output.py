@@ -1,0 +1,31 @@
+"""The file that `--output` names."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pgmlang.base.errors import OptionError
+from pgmlang.base.files import atomic_output, format_suffix
+
+
+def output_suffix(path: Path, known: Collection[str]) -> str:
+    suffix = format_suffix(path)
+    if suffix not in known:
+        hint = f"end it in one of {', '.join(known)}"
+        raise OptionError(f"the name of {path} does not say which format to write", hint=hint)
+    return suffix
+
+
+@contextmanager
+def output_file(path: Path, inputs: Sequence[Path]) -> Iterator[Callable[[bytes], object]]:
+    """A function that writes to `path`, which changes only if the block ends without error."""
+    if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise OptionError(f"{path} is also an input", hint="give --output another name")
+    with atomic_output(path) as file:
+        if path.suffix.lower() != ".gz":
+            yield file.write
+            return
+        import gzip
+
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+            yield packed.write

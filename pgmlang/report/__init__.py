@@ -1,0 +1,1 @@
+"""Answers as tables for people, and as files for other programs."""

@@ -1,0 +1,178 @@
+"""An answer as tables for people. A large one is summarised."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.arrays import Array, Floats
+from pgmlang.base.units import show_seconds
+from pgmlang.graph.answers import Answer, Joint
+from pgmlang.graph.domain import spell
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.report.fields import Field, fields_of
+from pgmlang.report.text import bar, columns, counted, printable, probability
+
+_MOST_TARGETS = 100
+_MOST_ELEMENTS = 24
+_MOST_STATES = 16
+_MOST_STATE_COLUMNS = 8
+_MOST_OUTCOMES = 32
+_MOST_DRAWS = 10
+_GAP = -1  # among positions, stands for those left out
+
+
+def answer_lines(answer: Answer, graph: FactorGraph) -> list[str]:
+    """The query, its tables, and a line that says how the answer was found."""
+    title = " ".join(answer.query.split())
+    if answer.name and not title.startswith(answer.name):
+        title = f"{answer.name} = {title}"
+    tables = _Tables()
+    if answer.joint:
+        blocks = [tables.joint(answer.joint)]
+    else:
+        totals = ("log_score", "log_evidence", "bounds")
+        fields = (field for field in fields_of(answer, graph) if field.quantity not in totals)
+        blocks = list(tables.blocks(list(islice(fields, _MOST_TARGETS))))
+        if more := sum(1 for _ in fields):
+            blocks.append([f"  ... and {more:,} more"])
+            tables.shortened = True
+    footer = [f"  {line}" for line in _footer(answer)]
+    if tables.shortened:
+        footer.append("  shortened: --json or --output FILE.csv gives every value")
+    return [printable(title), *(line for block in [*blocks, footer] for line in ["", *block])]
+
+
+class _Tables:
+    def __init__(self) -> None:
+        self.shortened = False
+
+    def blocks(self, fields: Sequence[Field]) -> Iterator[list[str]]:
+        for kind, group in groupby(fields, _kind):
+            if kind == "scalars":
+                yield columns([row for field in group for row in self._bars(field)], "<<><")
+            elif kind == "arrays":
+                yield from map(self._grid, group)
+            elif kind == "draws":
+                yield self._draws(list(group))
+            elif kind == "moments":
+                yield self._moments(list(group))
+            else:
+                yield columns([row for field in group for row in self._values(field)], "<<")
+
+    def joint(self, joint: Joint) -> list[str]:
+        rows = [[*joint.variables, "", ""]]
+        probs = joint.probs.ravel()
+        shown, rest = self._likeliest(probs, _MOST_OUTCOMES)
+        for outcome in shown:
+            found = np.unravel_index(outcome, joint.probs.shape)
+            states = [spell(states[k]) for states, k in zip(joint.states, found, strict=True)]
+            rows.append([*states, probability(probs[outcome]), bar(probs[outcome])])
+        if rest:
+            rows.append([rest[0], *[""] * (len(joint.variables) - 1), *rest[1:]])
+        return columns(rows, "<" * len(joint.variables) + "><")
+
+    def _bars(self, field: Field) -> Iterator[list[str]]:
+        probs, states = field.values[0, 0], field.states or ()
+        shown, rest = self._likeliest(probs, _MOST_STATES)
+        for state in shown:
+            name = field.name if state == shown[0] else ""
+            yield [name, states[state], probability(probs[state]), bar(probs[state])]
+        if rest:
+            yield ["", *rest]
+
+    def _grid(self, field: Field) -> list[str]:
+        """An array's marginals, an element to a line."""
+        states, probs = field.states or (), field.values[0]
+        narrow = len(states) <= _MOST_STATE_COLUMNS
+        self.shortened |= not narrow
+        rows = [["", *states] if narrow else ["", "likeliest", ""]]
+        for position in self._ends(len(probs), _MOST_ELEMENTS):
+            if position == _GAP:
+                rows.append([f"... {len(probs):,} in all"])
+                continue
+            row, best = probs[position], int(probs[position].argmax())
+            cells = (
+                list(map(probability, row)) if narrow else [states[best], probability(row[best])]
+            )
+            if len(states) == 2 or not narrow:
+                cells.append(bar(row[1 if narrow else best]))
+            rows.append([field.element(position), *cells])
+        return columns(rows, "<" + ">" * (len(rows[0]) - 1) + "<")
+
+    def _values(self, field: Field) -> Iterator[list[str]]:
+        values = field.values.ravel()
+        for position in self._ends(len(values), _MOST_ELEMENTS):
+            if position == _GAP:
+                yield [f"... {len(values):,} in all"]
+            else:
+                yield [field.element(position), _value(values[position])]
+
+    def _moments(self, fields: Sequence[Field]) -> list[str]:
+        rows = [["", "mean", "sd"]]
+        for mean, sd in zip(fields[::2], fields[1::2], strict=False):
+            pairs = zip(self._values(mean), self._values(sd), strict=True)
+            rows += [first + second[1:] for first, second in pairs]
+        return columns(rows, "<>>")
+
+    def _draws(self, fields: Sequence[Field]) -> list[str]:
+        """The first few draws across the page, an element to a line."""
+        count = len(fields[0].indices[0])
+        self.shortened |= count > _MOST_DRAWS
+        rows = [[counted(count, "draw"), *map(str, range(min(count, _MOST_DRAWS)))]]
+        for field in fields:
+            one = Field(field.quantity, field.name, field.indices[1:], None, field.values)
+            draws: Array = field.values.reshape(count, math.prod(map(len, one.indices)))
+            for position in self._ends(draws.shape[1], _MOST_ELEMENTS):
+                if position == _GAP:
+                    rows.append([f"... {draws.shape[1]:,} in all"])
+                else:
+                    rows.append(
+                        [one.element(position), *map(_value, draws[:_MOST_DRAWS, position])]
+                    )
+        return columns(rows, "<" * len(rows[0]))
+
+    def _ends(self, count: int, most: int) -> Sequence[int]:
+        if count <= most:
+            return range(count)
+        self.shortened = True
+        return [*range(most // 2), _GAP, *range(count - most // 4, count)]
+
+    def _likeliest(self, probs: Floats, most: int) -> tuple[Sequence[int], list[str]]:
+        """The positions to show, in order, and the cells of a line for all the others."""
+        if len(probs) <= most:
+            return range(len(probs)), []
+        self.shortened = True
+        ranked = np.argsort(-probs, kind="stable")
+        others = float(probs[ranked[most - 1 :]].sum())
+        rest = [f"({len(probs) - most + 1:,} others)", probability(others), bar(others)]
+        return sorted(ranked[: most - 1].tolist()), rest
+
+
+def _kind(field: Field) -> str:
+    if field.quantity == "probability":
+        return "arrays" if field.indices else "scalars"
+    return {"mean": "moments", "sd": "moments", "draw": "draws"}.get(field.quantity, "values")
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return "undefined" if math.isnan(value) else f"{value:.6g}"
+    return "undefined" if value is None else spell(value)
+
+
+def _footer(answer: Answer) -> Iterator[str]:
+    for name, total in ("log score", answer.log_score), ("log evidence", answer.log_evidence):
+        if total is not None and not math.isnan(total):
+            yield f"{name} {round(total, 6) + 0.0:.10g}"
+    if answer.bounds is not None and (answer.quality != "exact" or not answer.converged):
+        low, high = (_value(bound) if bound is not None else "unknown" for bound in answer.bounds)
+        yield f"proven bounds {low} to {high}"
+    how = f"{answer.quality}, by {' and '.join(answer.algorithms)}"
+    if "seconds" in answer.diagnostics:
+        how += f", in {show_seconds(answer.diagnostics['seconds'])}"
+    yield how if answer.converged else f"NOT CONVERGED, the best so far: {how}"
