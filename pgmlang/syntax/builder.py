@@ -1,7 +1,7 @@
 """The grammar's actions: each method makes a node from a rule's span and parts."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Builder:
     def __init__(self) -> None:
         self.names: list[Name] = []
         self.states: set[str] = set()
+        self.bound: set[str] = set()
 
     def items(self, span: Span, *items: Any) -> tuple[Any, ...]:
         return items
@@ -60,10 +61,17 @@ class Builder:
         return file, tuple(column.text for column in columns) or None
 
     def draw(self, span: Span, target: Node, value: Node) -> Node:
-        return tree.Assignment(span, target, "~", value)
+        return self._assignment(span, target, "~", value)
 
     def define(self, span: Span, target: Node, value: Node) -> Node:
-        return tree.Assignment(span, target, "=", value)
+        return self._assignment(span, target, "=", value)
+
+    def _assignment(
+        self, span: Span, target: Node, operator: Literal["~", "="], value: Node
+    ) -> Node:
+        if isinstance(target, Name):
+            self.bound.add(target.text)
+        return tree.Assignment(span, target, operator, value)
 
     def factor(self, span: Span, value: Node) -> Node:
         return tree.Weighting(span, "factor", value)
@@ -104,7 +112,13 @@ class Builder:
         self.names.append(Name(span, unquote(text) if text[0] == "`" else text))
         return self.names[-1]
 
+    def new_name(self, span: Span, text: str) -> Name:
+        name = self.name(span, text)
+        self.bound.add(name.text)
+        return name
+
     def dotted(self, span: Span, *parts: Name) -> Name:
+        self.bound.update(part.text for part in parts[1:])
         return Name(span, ".".join(part.text for part in parts))
 
     def string(self, span: Span, text: str) -> String:
@@ -169,7 +183,9 @@ class Builder:
         return tree.Match(span, _ungrouped((subject,)), arms)
 
     def arm(self, span: Span, patterns: tuple[Node, ...], value: Node) -> Node:
-        return tree.Arm(span, _ungrouped(patterns), value)
+        patterns = _ungrouped(patterns)
+        self.bound.update(pattern.text for pattern in patterns if isinstance(pattern, Name))
+        return tree.Arm(span, patterns, value)
 
     def call(self, span: Span, function: Name, *arguments: Node | tuple[Name, Node]) -> Node:
         named = tuple(argument for argument in arguments if isinstance(argument, tuple))

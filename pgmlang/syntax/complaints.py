@@ -50,7 +50,7 @@ def _bad_token(kind: str, span: Span) -> ModelError:
     if kind == "BAD_QUOTE":
         return ModelError(f"this {span.text[0]} is not closed on its line", span)
     if kind == "BAD_NAME":
-        hint = 'operators and quotes are plain ASCII; an unusual name goes in `backticks`'
+        hint = "operators and quotes are plain ASCII; an unusual name goes in `backticks`"
         return ModelError(f"{span.text[:40]!r} is not a name, a number or an operator", span, hint)
     message = f"the character {span.text!r} has no meaning here"
     return ModelError(message, span, _CHARACTER_HINTS.get(span.text))

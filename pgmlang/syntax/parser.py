@@ -8,7 +8,7 @@ from pgmlang.base.source import Source, Span
 from pgmlang.syntax import tree
 from pgmlang.syntax.builder import Builder
 from pgmlang.syntax.complaints import complaint
-from pgmlang.syntax.lexer import END, END_OF_TEXT, Token, tokens
+from pgmlang.syntax.lexer import END, END_OF_TEXT, Token, tokens, unquote
 from pgmlang.syntax.tables import SPLICE, tables
 
 _MAX_ERRORS = 20
@@ -28,7 +28,8 @@ def parse_file(source: Source) -> tree.File:
                 continue
         break
     raise_all(errors)
-    return tree.File(statements, parser.builder.names, parser.builder.states)
+    builder = parser.builder
+    return tree.File(statements, builder.names, builder.states, builder.bound)
 
 
 def parse_query(source: Source) -> tree.Query:
@@ -44,6 +45,22 @@ def parse_algorithm(source: Source) -> tree.Name | tree.Call:
 def parse_expression(source: Source) -> tree.Node:
     expression: tree.Node = _Parser(source).run("expression")
     return expression
+
+
+def names_in_text(text: str) -> set[str]:
+    words = (text[start:end] for kind, start, end, _ in tokens(text) if kind in ("NAME", "WORD"))
+    return {unquote(word) if word[0] == "`" else word for word in words}
+
+
+def single_line(span: Span) -> str:
+    """A statement's text without its comments and line ends."""
+    text, pieces, read_to = span.text, [], 0
+    for kind, start, end, _ in tokens(text, is_query=True):
+        gap = text[read_to:start]
+        piece = " ".join(text[start:end].split()) if kind == "NUMBERS" else text[start:end]
+        pieces += [" " if "\n" in gap else gap, "," if kind == END else piece]
+        read_to = start if kind == END else end
+    return "".join(pieces)
 
 
 class _Parser:

@@ -245,11 +245,10 @@ class Query(Node):
 
 @record
 class File:
-    """`names` is every name in the order of the text; `states` every word in a `{ }` listing."""
-
     statements: Block
-    names: list[Name]
-    states: set[str]
+    names: list[Name]  # in the order of the text
+    states: set[str]  # the words listed in any `{ }`
+    bound: set[str]  # the names that something in the file gives a meaning to, in any scope
 
 
 def root_name(target: Node) -> Name | None:

@@ -1,0 +1,191 @@
+"""Lowering a whole model."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pgmlang.base.errors import Error, ModelError, raise_all
+from pgmlang.base.source import Source
+from pgmlang.formats.data import Sources
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.families import Definition, Draw, Weight
+from pgmlang.graph.queries import Evidence, Query
+from pgmlang.graph.validate import validate
+from pgmlang.graph.variables import Variable
+from pgmlang.lowering.declarations import domain_of_values, new_variable
+from pgmlang.lowering.evidence import Findings
+from pgmlang.lowering.namespace import Namespace, unobservable
+from pgmlang.lowering.program import Program
+from pgmlang.lowering.statements import Emitter
+from pgmlang.semantics.labels import numbers_in
+from pgmlang.semantics.series import as_value, check_size
+from pgmlang.syntax import tree
+from pgmlang.syntax.parser import names_in_text, parse_query
+
+
+@dataclass(frozen=True)
+class Lowered:
+    graph: FactorGraph
+    queries: tuple[Query, ...]
+    names: Namespace
+
+
+def lower(
+    source: Source, folder: Path, inputs: Sources, extra_queries: Sequence[str] = ()
+) -> Lowered:
+    """Check a model against its data and build its graph, or raise all its errors.
+
+    `extra_queries` are asked later; here they only count as reading what they name.
+    """
+    program = Program(source, folder, inputs)
+    scope = program.top.scope
+    asked = [s for s in scope.module.file.statements if isinstance(s, tree.Query)]
+    emitter = Emitter(program)
+    emitter.emit(program.top)
+    _add_asked_constants(program, emitter, asked, extra_queries)
+    graph = FactorGraph(source.name, _numbered(emitter), tuple(emitter.families))
+    graph = replace(graph, evidence=_observations(program, emitter, Namespace(graph, scope)))
+    names = Namespace(graph, scope)
+    queries = _queries(program, asked, names)
+    with program.reporting():
+        _check_inputs(program, inputs, extra_queries)
+    _check_families(program, names)
+    with program.reporting():
+        _validate_sound_part(graph, program, emitter)
+    raise_all(dict.fromkeys(program.errors))
+    return Lowered(graph, queries, names)
+
+
+def _add_asked_constants(
+    program: Program, emitter: Emitter, asked: list[tree.Query], extra_queries: Sequence[str]
+) -> None:
+    """A plain `x = expr` is inlined if it is fixed; as a target it needs a variable as well."""
+    questions = [query.question for query in asked]
+    for text in extra_queries:
+        with suppress(Error):
+            questions.append(parse_query(Source("<query>", text)).question)
+    targets = (a for q in questions if q.function.text != "expect" for a in q.arguments)
+    top = program.top
+    for name in {root.text: root for root in map(tree.root_name, targets) if root}.values():
+        with suppress(Error):  # the query itself reports it
+            meaning = top.scope.find(name)
+            if meaning is None or (value := as_value(meaning)).expr.random:
+                continue
+            domain = domain_of_values([value], program.known)
+            new_variable(name, top, top.layout, domain, value.axes, "deterministic")
+            variable = top.variables[-1]
+            variable.top_level = False
+            emitter.families.append(
+                Definition((), variable, (), numbers_in(value, domain), name.span)
+            )
+
+
+def _numbered(emitter: Emitter) -> tuple[Variable, ...]:
+    """Give the variables their ids, top-level ones in the order of the text, and distinct names."""
+    variables = [variable for block in emitter.blocks for variable in block.variables]
+    variables.sort(key=lambda v: (0, v.span.start) if v.top_level and v.span else (1, 0))
+    drawn = {family.variable for family in emitter.families if isinstance(family, Draw)}
+    computed = {family.variable for family in emitter.families if isinstance(family, Definition)}
+    written = {variable.name for variable in variables}
+    copies: dict[str, int] = {}
+    first = 0
+    for variable in variables:
+        stem = variable.name
+        copies[stem] = copies.get(stem, 0) + 1
+        while copies[stem] > 1 and (f"{stem}_{copies[stem]}" in written):
+            copies[stem] += 1
+        variable.name = stem if copies[stem] == 1 else f"{stem}_{copies[stem]}"
+        # Expressions were built before the order was known, so their leaves are completed here.
+        variable.first = variable.node.first = first
+        variable.node.name = variable.name
+        first += variable.size
+        assert variable.span
+        check_size(first, f"with {variable.name}, the model", variable.span)
+        if variable.role == "var" and variable in computed and variable not in drawn:
+            variable.role = "deterministic"
+    return tuple(variables)
+
+
+def _observations(program: Program, emitter: Emitter, names: Namespace) -> Evidence:
+    found = []
+    for line in emitter.observations:
+        assert isinstance(line.statement, tree.Observe)
+        with program.reporting():
+            scope = (
+                line.block.scope
+                if line.block.parent
+                else names.reader.scope_within(line.block.scope)
+            )
+            found.append(Findings(names, scope, line.plate).evidence(line.statement.findings))
+    settings = tuple(setting for evidence in found for setting in evidence.settings)
+    return Evidence(settings, tuple(weight for evidence in found for weight in evidence.weights))
+
+
+def _queries(program: Program, asked: list[tree.Query], names: Namespace) -> tuple[Query, ...]:
+    queries = []
+    named: dict[str, tree.Name] = {}
+    for node in asked:
+        with program.reporting():
+            if (
+                node.name
+                and (first := named.setdefault(node.name.text, node.name)) is not node.name
+            ):
+                message = f"another query is called {first.text}, at {first.span}"
+                raise ModelError(message, node.name.span)
+            queries.append(names.reader.query(node))
+    return tuple(queries)
+
+
+def _check_inputs(program: Program, inputs: Sources, extra_queries: Sequence[str]) -> None:
+    """Everything declared or supplied is read, and what nothing calls has no unknown names."""
+    scope = program.top.scope
+    for statement in scope.module.file.statements:
+        if isinstance(statement, tree.Function | tree.Submodel):
+            if statement.name.text not in scope.read:
+                with program.reporting():
+                    scope.pass_over(statement)
+    declarations = program.inputs.declarations
+    mentions = Counter(name.text for name in scope.module.file.names)
+    read = scope.read.union(*map(names_in_text, extra_queries))
+    has_failed = bool(program.errors)
+    for declaration in declarations:
+        name = declaration.name
+        # A statement that failed may not have got as far as reading it.
+        may_be_read = has_failed and mentions[name.text] > 1
+        if declaration.role == "data" and name.text not in read and not may_be_read:
+            message = f"no statement or query reads the data '{name.text}'"
+            program.errors.append(
+                ModelError(message, name.span, "use it, or remove its declaration")
+            )
+    inputs.check_used(declaration.name.text for declaration in declarations)
+
+
+def _check_families(program: Program, names: Namespace) -> None:
+    graph = names.graph
+    has_params = any(variable.role == "param" for variable in graph.variables)
+    for family in graph.families:
+        is_observed = isinstance(family, Definition) and family.variable.role == "data"
+        if is_observed and isinstance(family, Definition) and names.is_continuous(family.value):
+            program.errors.append(unobservable(family.variable.name, family.span))
+    for family in graph.families if has_params else ():
+        if isinstance(family, Weight) and family.statement != "require":
+            roles = {variable.role for variable in names.sources_of(family.value)}
+            if "param" in roles and "var" not in roles:
+                message = (
+                    f"this {family.statement} reads a param but no var, so it cannot be fitted"
+                )
+                hint = "write a prior or a likelihood with ~, or make the observations a var with observe"
+                program.errors.append(ModelError(message, family.span, hint))
+
+
+def _validate_sound_part(graph: FactorGraph, program: Program, emitter: Emitter) -> None:
+    """Check element by element, leaving out the variables that a failed statement may define."""
+    if any(line.block.prefix for line in emitter.failed):
+        return
+    broken = program.assigned.within(
+        tuple(line.statement for line in emitter.failed), program.top.scope
+    )
+    sound = (f for f in graph.families if isinstance(f, Weight) or f.variable.name not in broken)
+    validate(replace(graph, families=tuple(sound)) if broken else graph)

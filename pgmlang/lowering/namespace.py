@@ -1,0 +1,100 @@
+"""The names that a query may use."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pgmlang.base.errors import EvidenceError, near_miss
+from pgmlang.base.source import Span
+from pgmlang.expr.nodes import Expr, Random
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.families import Definition
+from pgmlang.graph.queries import Query, Target
+from pgmlang.graph.variables import Variable
+
+if TYPE_CHECKING:
+    from pgmlang.lowering.queries import QueryReader
+    from pgmlang.semantics.scope import Scope
+
+
+class Namespace:
+    """A graph's variables and, if it came from text, that file's other names."""
+
+    def __init__(self, graph: FactorGraph, scope: "Scope | None") -> None:
+        self.graph = graph
+        self._scope = scope
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def of_graph(graph: FactorGraph) -> "Namespace":
+        return Namespace(graph, None)
+
+    @cached_property
+    def reader(self) -> "QueryReader":
+        # Only here, since a network with plain evidence needs no parser.
+        from pgmlang.lowering.queries import QueryReader
+
+        return QueryReader(self, self._scope)
+
+    def query(self, text: str) -> Query:
+        with self._lock:
+            return self.reader.query_of_text(text)
+
+    def target(self, text: str) -> Target:
+        """A variable by its exact name, or a part of one as a query would write it."""
+        if variable := self.graph.by_name.get(text):
+            return Target.whole(variable)
+        if not any(mark in text for mark in "[`.") and not self._is_named(text):
+            hint = near_miss(text, self.graph.by_name)
+            raise EvidenceError(f"{self.graph.name} has no variable '{text}'", hint=hint)
+        with self._lock:
+            return self.reader.target_of_text(text)
+
+    def _is_named(self, text: str) -> bool:
+        return bool(self._scope and self._scope.owner(text))
+
+    def check_observable(self, target: Target, span: Span | None = None) -> None:
+        """Refuse evidence that a continuous deterministic value would meet with probability 0."""
+        if target.variable.role == "deterministic" and self.is_continuous(target.variable.node):
+            raise unobservable(target.name, span)
+
+    def is_continuous(self, root: Expr) -> bool:
+        """Whether a value varies smoothly with some continuous variable."""
+        return any(map(_is_free, self.sources_of(root, smoothly=True)))
+
+    def sources_of(self, root: Expr, smoothly: bool = False) -> Iterator[Variable]:
+        """The variables that a value reads, directly or through deterministic ones."""
+        pending, seen = [root], {root}
+        while pending:
+            node = pending.pop()
+            if not node.random or (smoothly and node.kind != "real"):
+                continue
+            parts: Sequence[Expr] = node.children
+            if isinstance(node, Random):
+                yield self.graph.by_name[node.name]
+                parts = self._definitions.get(node, ())
+            pending += [part for part in parts if part not in seen]
+            seen.update(parts)
+
+    @cached_property
+    def _definitions(self) -> dict[Expr, list[Expr]]:
+        found: dict[Expr, list[Expr]] = {}
+        for family in self.graph.families:
+            if isinstance(family, Definition):
+                found.setdefault(family.variable.node, []).append(family.value)
+        return found
+
+
+def _is_free(variable: Variable) -> bool:
+    if variable.role == "data":
+        return variable.values is not None and bool((variable.values != variable.values).any())
+    return variable.role != "deterministic"
+
+
+def unobservable(name: str, span: Span | None) -> EvidenceError:
+    return EvidenceError(
+        f"{name} is continuous and deterministic, so it cannot be observed",
+        span,
+        "add noise: observe a variable drawn around it, such as y ~ Normal(value, 0.01)",
+    )
