@@ -10,7 +10,7 @@ from pgmlang.potentials.axes import lean_kernel
 from pgmlang.structure import find_tree
 from pgmlang.structure.sweep import Sweep
 
-_MOST_ENTRIES = 1e45  # beyond, no context would ever recur, and a plain chain serves as well
+_MOST_ENTRIES = 1e30  # beyond, no context would ever recur, and a plain chain serves as well
 _LOG2_MOST_KEYS = 62
 
 

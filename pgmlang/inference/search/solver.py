@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Ints
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.search.descent import BYTES_PER_MEMO, Descent
 from pgmlang.inference.search.mini_buckets import MaxBounds, MiniBuckets, partition
@@ -21,9 +21,12 @@ SECONDS_PER_STEP = 1e-9
 _FIRST_EFFORT, _GROWTH = 4e5, 4
 _WORK_BETWEEN_CHECKS = 4e7
 _LARGEST_PRODUCT = 1 << 23  # keeps each call of a kernel short
+_ORDER_SHARE, _MOST_ORDER_WORK, _STEPS_TO_ORDER_A_USE = 0.25, 3e8, 400
+_WORTH_RESTRICTING = 0.97  # of the states; with more left, the zeros stay in the tables
 _MEMO_SHARE = 0.25  # of the memory
-_STEPS_PER_MEMO = 300
-_STALLED = 0.01  # shifting stops when it closes less than this share of the gap
+_STEPS_PER_MEMO, _STEPS_PER_ENTRY = 300, 3
+_SHIFT_SHARE = 0.08  # of a round's effort, between looks at whether shifting has stalled
+_STALLED = 0.03  # shifting stops when it closes less than this share of the gap
 
 
 class Solver:
@@ -37,6 +40,7 @@ class Solver:
         self.rounds = 0
         self._score = score
         self._memory = memory
+        self._tree: PseudoTree | None = None
         self._hunt: Iterator[float] | None = None
 
     @property
@@ -64,12 +68,15 @@ class Solver:
 
     def _round(self, effort: float) -> Iterator[float]:
         self.rounds += 1
-        promise = yield from self._shift(effort)
-        if not len(self.residual.sizes):
+        if len(self.residual.sizes):
+            yield from self._shift(effort)
+        if len(self.residual.sizes):
+            yield from self._search(effort)
+        else:
             self._offer(self.residual.decided)
             self._exhausted()
-            return
-        yield from self._search(effort, promise)
+        if self.log_weight == -np.inf and not self.proven:
+            yield from self._hunt_for(_GROWTH * effort)
 
     def _offer(self, assignment: Ints) -> None:
         if (log_weight := self._score(assignment)) > self.log_weight:
@@ -82,11 +89,11 @@ class Solver:
     def _exhausted(self) -> None:
         self.ceiling = self.log_weight
 
-    def _shift(self, effort: float) -> Generator[float, None, Floats]:
-        """Tighten the residual and drop its hopeless states. Returns how promising the rest are."""
+    def _shift(self, effort: float) -> Iterator[float]:
+        """Tighten the residual and drop its hopeless states."""
         residual, shifter = self.residual, Shifter(self.residual)
         per_sweep = shifter.work_per_sweep + 1
-        times = int(np.clip(min(effort / 6, _WORK_BETWEEN_CHECKS) / per_sweep, 2, 200))
+        times = int(np.clip(min(effort * _SHIFT_SHARE, _WORK_BETWEEN_CHECKS) / per_sweep, 2, 200))
         for _ in range(max(1, int(effort / (times * per_sweep)))):
             before = residual.bound
             shifter.sweep(times, self._floor)
@@ -97,21 +104,29 @@ class Solver:
             if before - residual.bound < _STALLED * gap:
                 break
         alive = shifter.promise > -np.inf
-        if alive.all():
-            return shifter.promise
+        if alive.mean() > _WORTH_RESTRICTING:
+            return
         consistent = residual.constraints().consistent(alive)
         if consistent is None:
             self._exhausted()
         else:
-            self.residual = residual.restricted(consistent)
+            self.residual, self._tree = residual.restricted(consistent), None
             self._lower_ceiling(self.residual.bound)
         yield 20 * len(residual.logs)
-        return np.zeros(self.residual.sizes.sum())
 
-    def _search(self, effort: float, promise: Floats) -> Iterator[float]:
+    def _order(self, effort: float) -> Generator[float, None, PseudoTree]:
+        """The last round's tree, unless the residual has shrunk or a longer search may better it."""
+        residual, work = self.residual, _ORDER_SHARE * effort
+        least = _STEPS_TO_ORDER_A_USE * len(residual.scopes.elements)
+        if self._tree is None or least < work < _MOST_ORDER_WORK:
+            work = min(work, _MOST_ORDER_WORK)
+            self._tree = pseudo_tree(residual.sizes, residual.scopes, work * SECONDS_PER_STEP)
+            yield least + work / 2
+        return self._tree
+
+    def _search(self, effort: float) -> Iterator[float]:
         residual = self.residual
-        tree = pseudo_tree(residual.sizes, residual.scopes, effort * SECONDS_PER_STEP)
-        yield effort / 2
+        tree = yield from self._order(effort)
         buckets, final = self._partition(tree, effort)
         bounds = MaxBounds(buckets, residual.logs)
         yield from bounds.fill()
@@ -130,19 +145,19 @@ class Solver:
             if descent.finished:
                 self._exhausted()
             yield work
-        if self.log_weight == -np.inf:
-            yield from self._hunt_for(4 * effort, promise)
 
-    def _hunt_for(self, effort: float, promise: Floats) -> Iterator[float]:
+    def _hunt_for(self, effort: float) -> Iterator[float]:
         """Go on looking for any assignment of positive weight."""
-        self._hunt = self._hunt or self._satisfy(self.residual, promise)
+        self._hunt = self._hunt or self._satisfy(self.residual)
         for work in self._hunt:
             yield work
             if (effort := effort - work) < 0:
                 return
 
-    def _satisfy(self, residual: Residual, promise: Floats) -> Iterator[float]:
-        states = yield from satisfy(residual.constraints(), promise)
+    def _satisfy(self, residual: Residual) -> Iterator[float]:
+        shifter = Shifter(residual)
+        shifter.sweep(1, -np.inf)
+        states = yield from satisfy(residual.constraints(), shifter.promise)
         if states is None:
             self._exhausted()
         else:
@@ -155,7 +170,7 @@ class Solver:
         memory = (1 - _MEMO_SHARE) * self._memory
         cliques = np.sort(tree.clique_entries)
         capped = cliques.cumsum() + cliques * np.arange(len(cliques))[::-1]
-        affordable = effort / 4
+        affordable = effort / _STEPS_PER_ENTRY
         limit = float(
             np.interp(min(affordable, memory / 4), np.append(0, capped), np.append(0, cliques))
         )
