@@ -1,17 +1,14 @@
 """Nested loops over up to three tables at once, held as one row of `axes` for each loop."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from pgmlang.base.arrays import Ints
-from pgmlang.base.kernel import kernel_with
+from pgmlang.potentials.kernels import inner_kernel
+from pgmlang.potentials.kernels import lean_kernel as lean_kernel
 
-# Kernels that allocate nothing need no reference counts, which cost more than a small table does.
-lean_kernel = kernel_with(_nrt=False)
-# Those that only other kernels call compile sooner with no way in from Python.
-inner_kernel = kernel_with(_nrt=False, no_cpython_wrapper=True)
-vector_kernel = kernel_with(
-    _nrt=False, no_cpython_wrapper=True, fastmath={"reassoc", "contract", "nnan", "nsz"}
-)
+Positions: TypeAlias = tuple[int, int, int]  # in the result, the left table and the right
 
 # The columns of `axes`: a loop's length, its stride in each table (0 if absent), and its counter.
 LENGTH, RESULT, LEFT, RIGHT, COUNTER = range(5)
@@ -60,10 +57,18 @@ def align(axes: Ints, sizes: Ints, result: Ints, left: Ints, right: Ints, lanes:
 
 
 @inner_kernel
-def advance(
-    axes: Ints, first: int, end: int, result: int, left: int, right: int
-) -> tuple[int, int, int]:
-    """Take one step of the loops `first..<end` from three positions, as an odometer would."""
+def visits(axes: Ints, count: int) -> int:
+    """How many times the innermost of the loops runs its body."""
+    total = 1
+    for axis in range(count):
+        total *= axes[axis, LENGTH]
+    return total
+
+
+@inner_kernel
+def advance(axes: Ints, first: int, end: int, at: Positions) -> Positions:
+    """Take one step of the loops `first..<end`, as an odometer would."""
+    result, left, right = at
     while first < end:
         turns = axes[first, COUNTER]
         if turns + 1 < axes[first, LENGTH]:
@@ -89,3 +94,30 @@ def stride_in(scope: Ints, sizes: Ints, variable: int) -> int:
         if other > variable:
             stride *= sizes[other]
     return stride
+
+
+@inner_kernel
+def narrow(axes: Ints, count: int, at: Positions, piece: int, pieces: int) -> tuple[int, Positions]:
+    """Fix the result's slowest variables, which have `pieces` joint states, at state `piece`.
+
+    Returns how many loops are left, and where they start.
+    """
+    result, left, right = at
+    axis = count
+    while pieces > 1:
+        axis -= 1
+        if axes[axis, RESULT]:
+            pieces //= axes[axis, LENGTH]
+            state = piece // pieces
+            piece -= state * pieces
+            result += state * axes[axis, RESULT]
+            left += state * axes[axis, LEFT]
+            right += state * axes[axis, RIGHT]
+            axes[axis, LENGTH] = 1
+    remaining = 0
+    for axis in range(count):
+        if axes[axis, LENGTH] > 1:
+            for column in range(COUNTER + 1):
+                axes[remaining, column] = axes[axis, column]
+            remaining += 1
+    return max(remaining, 1), (result, left, right)

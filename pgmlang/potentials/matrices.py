@@ -53,11 +53,18 @@ def multiply_as_matrices(
     _with_axes(result)[...] = shaped.transpose([order.index(v) for v in result.scope])
 
 
+def marginal(table: Floats, kept: list[int]) -> Floats:
+    """The table with only the `kept` axes, in that order."""
+    others = tuple(axis for axis in range(table.ndim) if axis not in kept)
+    summed: Floats = table.sum(others) if others else table
+    return summed.transpose([sorted(kept).index(axis) for axis in kept])
+
+
 def _pack(table: Table, *groups: list[int]) -> Floats:
     """The table with one axis for each group of variables, and any others summed out."""
     variables = list(table.scope)
     kept = [variables.index(variable) for group in groups for variable in group]
-    arranged = np.einsum(_with_axes(table), list(range(len(variables))), kept)
+    arranged = marginal(_with_axes(table), kept)
     shape = [math.prod(table.scope[variable] for variable in group) for group in groups]
     return np.ascontiguousarray(arranged).reshape(shape)
 

@@ -3,20 +3,12 @@
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
-from pgmlang.potentials.axes import (
-    COUNTER,
-    LEFT,
-    LENGTH,
-    RESULT,
-    RIGHT,
-    advance,
-    inner_kernel,
-    vector_kernel,
-)
+from pgmlang.potentials.axes import COUNTER, LEFT, LENGTH, RESULT, RIGHT, Positions, advance, visits
+from pgmlang.potentials.kernels import as_int, inner_kernel, vector_kernel
 
 _FEWEST_FOR_BLOCKS = 96  # entries, below which setting up blocks costs more than it gains
 _LONGEST_BLOCK = 2048
-_BUFFERS = 1 << 15
+_BUFFER = 1 << 14  # entries
 _NEGLIGIBLE = -37.0  # the log of a term that rounding would lose
 
 # Nanoseconds to start a block; and for an entry to be spread, folded or fetched from memory.
@@ -29,83 +21,74 @@ _DENSE, _CONSTANT, _SCATTERED = range(3)
 def new_buffers(largest: int) -> tuple[Floats, Ints]:
     """Room to spread out blocks of products of up to `largest` entries, and their offsets."""
     block = max(min(largest, _LONGEST_BLOCK), 1)
-    return np.empty((3, min(max(largest, 1), _BUFFERS // 2))), np.empty((5, block), np.int64)
+    return np.empty((3, min(max(largest, 1), _BUFFER))), np.empty((5, block), np.int64)
 
 
 def scratch_bytes(largest: int) -> int:
     """What one thread needs beside the tables: the buffers, the axes and Python's own objects."""
-    return 24 * min(largest, _BUFFERS // 2) + 40 * min(largest, _LONGEST_BLOCK) + 12_000
+    return 24 * min(largest, _BUFFER) + 40 * min(largest, _LONGEST_BLOCK) + 12_000
 
 
 @inner_kernel
-def multiply(
-    work: Floats,
-    axes: Ints,
-    count: int,
-    result: int,
-    left: int,
-    right: int,
-    maximise: bool,
-    in_logs: bool,
-    buffers: Floats,
-    offsets: Ints,
+def suits_blocks(axes: Ints, count: int) -> bool:
+    return bool(visits(axes, count) >= _FEWEST_FOR_BLOCKS and axes[0, LENGTH] <= _LONGEST_BLOCK)
+
+
+@inner_kernel
+def multiply_entries(
+    work: Floats, axes: Ints, count: int, at: Positions, maximise: bool, in_logs: bool
 ) -> None:
-    """Overwrite the table at `work[result]` with the product of the other two, reduced onto it."""
-    total = kept = np.int64(1)
+    """Overwrite the first table `at` some places in `work` with the reduced product of the rest."""
+    result, left, right = at
+    total, kept = visits(axes, count), 1
     for axis in range(count):
-        total *= axes[axis, LENGTH]
-        if axes[axis, RESULT]:
-            kept *= axes[axis, LENGTH]
+        kept *= axes[axis, LENGTH] if axes[axis, RESULT] else 1
     length = axes[0, LENGTH]
-    if not in_logs and total >= _FEWEST_FOR_BLOCKS and length <= _LONGEST_BLOCK:
-        _multiply_blocks(work, axes, count, total, result, left, right, maximise, buffers, offsets)
-        return
     for entry in range(kept):
         work[np.uint64(result + entry)] = -np.inf if in_logs else 0.0
     result_step, left_step, right_step = axes[0, RESULT], axes[0, LEFT], axes[0, RIGHT]
-    outer = np.int64(1)
+    outer = as_int(1)
     while total > 0:
         for state in range(length):
-            at = np.uint64(result + state * result_step)
+            cell = np.uint64(result + state * result_step)
             first = work[np.uint64(left + state * left_step)]
             second = work[np.uint64(right + state * right_step)]
             term = first + second if in_logs else first * second
             if maximise:
-                work[at] = max(work[at], term)
+                work[cell] = max(work[cell], term)
             elif not in_logs:
-                work[at] += term
+                work[cell] += term
             elif term > -np.inf:
-                gap = -abs(work[at] - term)
-                work[at] = max(work[at], term)
+                gap = -abs(work[cell] - term)
+                work[cell] = max(work[cell], term)
                 if gap > _NEGLIGIBLE:
-                    work[at] += np.log(1.0 + np.exp(gap))
-        result, left, right = advance(axes, outer, count, result, left, right)
+                    work[cell] += np.log(1.0 + np.exp(gap))
+        result, left, right = advance(axes, outer, count, (result, left, right))
         total -= length
 
 
 @vector_kernel
-def _multiply_blocks(
+def multiply_blocks(
     work: Floats,
     axes: Ints,
     count: int,
-    total: int,
-    result: int,
-    left: int,
-    right: int,
+    at: Positions,
     maximise: bool,
     buffers: Floats,
     offsets: Ints,
 ) -> None:
-    """Treat the innermost loops as one block, so that all arithmetic is on contiguous vectors.
+    """The same, out of logs, with the innermost loops as one block so that it is all vectors.
 
     An operand that lacks some of the block's variables is spread into a buffer, and the outer loops
     are ordered so that it is reused. Such a result gathers in a buffer, and is then folded. Blocks
     in which an operand is all zeros are skipped.
     """
+    result, left, right = at
+    total = visits(axes, count)
     inner, block, reused = _choose_block(axes, count, total, buffers.shape[1])
-    result_layout = _lay_out(axes, inner, np.int64(RESULT), offsets[0])
-    left_layout = _lay_out(axes, inner, np.int64(LEFT), offsets[1])
-    right_layout = _lay_out(axes, inner, np.int64(RIGHT), offsets[2])
+    result_layout = _lay_out(axes, inner, as_int(RESULT), offsets[0])
+    left_layout = _lay_out(axes, inner, as_int(LEFT), offsets[1])
+    right_layout = _lay_out(axes, inner, as_int(RIGHT), offsets[2])
     terms, end = _order_outer_loops(axes, inner, count, reused)
     slots = min(terms, buffers.shape[1] // block, offsets.shape[1])
     held = offsets[3:]  # where each slot's block came from; its complement if all zero
@@ -119,7 +102,7 @@ def _multiply_blocks(
         sums = into if result_layout == _DENSE or is_dot else buffers[2]
         for entry in range(width):
             sums[entry] = 0.0
-        slot = 0
+        slot = as_int(0)
         for _ in range(terms):
             first, second = work[left:], work[right:]
             wanted = (left_layout != _CONSTANT or first[0] != 0.0) and (
@@ -136,7 +119,7 @@ def _multiply_blocks(
             elif wanted:
                 _accumulate(sums, first, second, block, left_layout, right_layout, maximise)
             slot = slot + 1 if slot + 1 < slots else 0
-            result, left, right = advance(axes, count, end, result, left, right)
+            result, left, right = advance(axes, count, end, (result, left, right))
         if result_layout != _DENSE and not is_dot:
             _fold(sums, into, offsets[0, :block], maximise)
 
@@ -214,7 +197,7 @@ def _order_outer_loops(axes: Ints, inner: int, count: int, reused: int) -> tuple
 
 @vector_kernel
 def _spread(source: Floats, at: int, offsets: Ints, buffer: Floats, held: Ints, slot: int) -> bool:
-    """Gather a block into a slot's buffer, unless it is there; and tell if any of it is positive."""
+    """Gather a block into a slot's buffer unless it is there, and tell if any is positive."""
     if held[slot] != at and held[slot] != ~at:
         positive = False
         for entry in range(len(offsets)):
@@ -264,30 +247,3 @@ def _fold(sums: Floats, result: Floats, offsets: Ints, maximise: bool) -> None:
     for entry in range(len(offsets)):
         at = np.uint64(offsets[entry])
         result[at] = max(result[at], sums[entry]) if maximise else result[at] + sums[entry]
-
-
-@inner_kernel
-def narrow(axes: Ints, count: int, piece: int, pieces: int) -> tuple[int, int, int, int]:
-    """Fix the result's slowest variables, whose sizes multiply to `pieces`, at the `piece`th states.
-
-    Returns how many loops are left, and how far into each table the piece starts.
-    """
-    result = left = right = 0
-    axis = count
-    while pieces > 1:
-        axis -= 1
-        if axes[axis, RESULT]:
-            pieces //= axes[axis, LENGTH]
-            state = piece // pieces
-            piece -= state * pieces
-            result += state * axes[axis, RESULT]
-            left += state * axes[axis, LEFT]
-            right += state * axes[axis, RIGHT]
-            axes[axis, LENGTH] = 1
-    remaining = 0
-    for axis in range(count):
-        if axes[axis, LENGTH] > 1:
-            for column in range(axes.shape[1]):
-                axes[remaining, column] = axes[axis, column]
-            remaining += 1
-    return max(remaining, 1), result, left, right

@@ -11,7 +11,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.graph.tables import Tables
-from pgmlang.potentials.axes import inner_kernel, lean_kernel, vector_kernel
+from pgmlang.potentials.kernels import inner_kernel, lean_kernel, vector_kernel
 
 WIDEST_SPAN = 660.0
 
@@ -107,7 +107,7 @@ def rescale(table: Floats, scales: Floats, in_logs: bool) -> float:
 def rescale_gradient(gradient: Floats, table: Floats, scales: Floats, in_logs: bool) -> None:
     """Carry a gradient back through `rescale`.
 
-    Where the table is zero the gradient bears on no belief and could grow without bound, so it goes.
+    Where the table is zero, the gradient bears on no belief and could overflow, so it is dropped.
     """
     lanes = len(scales)
     for lane in range(lanes):

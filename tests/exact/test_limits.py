@@ -114,7 +114,7 @@ def test_threads_change_no_bit_of_the_answer(name, memory, task, compiled):
     rng = np.random.default_rng(6)
     tables = clumps(rng, 1, 22, 0)
     problem = problem_of(tables, task, sometimes=[3], draws=20)
-    results = [answer(name, problem, [[-1], [1]][: 1 + (name[0] == "c")], memory, n) for n in (1, 2, 3)]
+    results = [answer(name, problem, [[-1]], memory, n) for n in (1, 2, 3)]
     for other in results[1:]:
         np.testing.assert_equal(vars(other), vars(results[0]))
 

@@ -1,8 +1,8 @@
 """Bucket elimination as a forest of products, each of two tables.
 
-A root's value is the total weight of one independent part. The derivative of that total with respect
-to any table, times the table, is the belief over its scope; so one pass up and one down give every
-marginal, with no division and in time linear in the number of tables that meet in a bucket.
+A root's value is the total weight of one independent part. The derivative of that total with
+respect to any table, times the table, is the belief over its scope. So one pass up and one down
+give every marginal, with no division, in time linear in the number of tables that meet in a bucket.
 """
 
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem
-from pgmlang.potentials.axes import inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.structure import EliminationTree
 
-# The columns of `nodes`. A node's scope is `variables[START:END]`. A product multiplies its FIRST and
-# SECOND children, and its SOURCE is the last variable that it eliminates, or -1. A leaf has its
+# The columns of `nodes`. A node's scope is `variables[START:END]`. A product multiplies its FIRST
+# and SECOND children, and its SOURCE is the last variable that it eliminates, or -1. A leaf has its
 # kind in FIRST, and its SOURCE is the network's scope that it stands for, or -1.
 START, END, FIRST, SECOND, PARENT, SOURCE = range(6)
 FACTOR, INDICATOR, ONES = -1, -2, -3
@@ -121,7 +121,7 @@ def _eliminate(
                 nodes[made, FIRST], nodes[made, SOURCE], nodes[made, PARENT] = ONES, -1, waiting
                 entries[made] = subtree_entries[made] = sizes[variable]
                 waiting, made, used = made, made + 1, used + 1
-            pooled = np.int64(0)
+            pooled = as_int(0)
             while waiting >= 0 or pooled > 1:
                 if waiting >= 0 and pooled < len(pool):
                     pool[pooled], waiting, pooled = waiting, nodes[waiting, PARENT], pooled + 1
@@ -157,7 +157,7 @@ def _eliminate(
 def _add_leaves(
     scope_start: Ints, factors: int, first_target: int, nodes: Ints, variables: Ints, bucket: Ints
 ) -> int:
-    """Sort each scope and give it a leaf. A target of one variable borrows another table's belief."""
+    """Sort each scope and give it a leaf. A target of one variable needs none."""
     for variable in range(len(bucket)):
         bucket[variable] = -1
     made = 0

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints, join, ranges
+from pgmlang.base.units import show_bytes
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.circuit import build_circuit
 from pgmlang.inference.exact.cutset import BYTES_PER_CASE, Cases, choose_cases
-from pgmlang.inference.exact.elimination import estimate_of, fitting_engine, megabytes, tree_for
+from pgmlang.inference.exact.elimination import estimate_of, fitting_engine, tree_for
 from pgmlang.inference.exact.engine import COMFORTABLE_BYTES, Engine, empty_result
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.exact.regions import Region, assign_regions, split
@@ -138,7 +139,8 @@ class _Solution:
             for group, cases in enumerate(groups):
                 portion = Portion(Portion(context, turn, len(self.solvers)), group, len(groups))
                 found = engine.run(solver.evidence(self.row, cases), portion).beliefs
-                mean = mean + np.einsum("c,cb->b", chances[cases], found)
+                assert found is not None
+                mean = mean + (chances[cases, None] * found).sum(0)
             own = ranges(starts[region.own_targets], np.diff(starts)[region.own_targets])
             beliefs[own], at = mean[: len(own)], len(own)
             for below in region.below:
@@ -219,7 +221,7 @@ def propose_conditioning(problem: FiniteProblem, request: Request) -> FiniteStep
             if step := _plan(problem, tree, region_of, tops, memory, least):
                 best, least = step, step.estimate.seconds
     if best is None:
-        return f"at width {tree.width}, fitting in {megabytes(memory)} would take too many cases"
+        return f"at width {tree.width}, fitting in {show_bytes(memory)} would take too many cases"
     return best
 
 
@@ -273,6 +275,6 @@ def _explain(tree: EliminationTree, solvers: list[_Solver], memory: int) -> str:
     cases = sum(solver.cases.count for solver in split_up)
     where = f" in {len(split_up)} regions, each cached by its context," if len(split_up) > 1 else ""
     return (
-        f"at width {tree.width} the tables do not fit in {megabytes(memory)}; conditioning on "
+        f"at width {tree.width} the tables do not fit in {show_bytes(memory)}; conditioning on "
         f"{variables} of the variables{where} leaves {cases:,} cases that do"
     )

@@ -1,6 +1,5 @@
 """Chooses the variables to condition on, so that one region's tables fit in memory."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from pgmlang.inference.exact.schedule import Schedule, schedule_of
 from pgmlang.inference.finite import FiniteProblem
 
 BYTES_PER_CASE = 40  # its log weight, and NumPy's temporaries
+_LEAST_LOSS = 0.007  # among variables that repeat almost no work, the gain decides
 _WORTH_OF_ROOM_FOR_TWO = 1.15  # two cases at once can use two threads
 
 
@@ -43,7 +43,8 @@ def choose_cases(
     problem: FiniteProblem, circuit: Circuit, contexts: int, memory: int, most_seconds: float
 ) -> Cases | None:
     """The quickest way found to fit in `memory`, adding to the cutset one variable at a time."""
-    sizes, cutset, count = circuit.sizes, [], contexts
+    sizes, count = circuit.sizes, contexts
+    cutset: list[int] = []
     best, least = None, most_seconds
     while (room := memory - BYTES_PER_CASE * count) > 0:
         conditioned = np.array(sorted(cutset, reverse=True), np.int64)  # the maximised ones first
@@ -92,4 +93,4 @@ def _most_useful(problem: FiniteProblem, circuit: Circuit, schedule: Schedule) -
     states, work = sizes[candidates], schedule.cost
     gain = -np.log1p(-its_bulk * (1 - states**-1.5) / bulk.sum())
     loss = np.log1p((states - 1) * np.maximum(work - its_work, 0) / work)
-    return int(candidates[np.argmax(gain / (loss + 0.01 * math.log(2)))])
+    return int(candidates[np.argmax(gain / (loss + _LEAST_LOSS))])

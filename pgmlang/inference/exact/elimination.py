@@ -1,4 +1,4 @@
-"""`elimination`, `junction_tree` and `bp`: three names for the engine with every table in memory."""
+"""`elimination`, `junction_tree` and `bp`: the engine, with no variable conditioned on."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Ints
+from pgmlang.base.units import show_bytes
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.circuit import circuit_of
@@ -65,7 +66,7 @@ def tree_for(problem: FiniteProblem, request: Request) -> EliminationTree | str:
 
 
 def fitting_engine(problem: FiniteProblem, tree: EliminationTree, memory: int) -> Engine:
-    """The engine that recomputes least within `memory`, or failing that the one that holds least."""
+    """The engine that recomputes least within `memory`, or else the one that holds least."""
 
     circuit = circuit_of(problem, tree)
 
@@ -88,10 +89,6 @@ def estimate_of(
     return Estimate(reason, seconds, size, width=tree.width, log2_entries=log2_entries, order=order)
 
 
-def megabytes(size: float) -> str:
-    return f"{size / 2**20:,.{0 if size >= 10 * 2**20 else 2}f} MB"
-
-
 def _propose(problem: FiniteProblem, request: Request, premise: str = "") -> FiniteStep | str:
     tree, memory = tree_for(problem, request), request.budget.memory
     if isinstance(tree, str):
@@ -99,8 +96,8 @@ def _propose(problem: FiniteProblem, request: Request, premise: str = "") -> Fin
     engine = fitting_engine(problem, tree, memory)
     if engine.bytes > memory:
         return (
-            f"at width {tree.width} its tables need {megabytes(engine.bytes)} at once, "
-            f"and the budget is {megabytes(memory)}"
+            f"at width {tree.width} its tables need {show_bytes(engine.bytes)} at once, "
+            f"and the budget is {show_bytes(memory)}"
         )
     premise = premise or f"the best order found has width {tree.width}, so the tables fit in memory"
     estimate = estimate_of(
@@ -108,7 +105,7 @@ def _propose(problem: FiniteProblem, request: Request, premise: str = "") -> Fin
     )
     if engine.schedule.thinning > 1:
         estimate.notes.append(
-            "memory is short, so only some separators are kept and the tables between are recomputed"
+            "memory is short, so only some separators are kept and the rest is recomputed"
         )
     return EngineStep(estimate, engine)
 

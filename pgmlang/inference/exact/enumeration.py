@@ -1,4 +1,4 @@
-"""`enumeration`: the whole joint table of each independent part, as plainly as it can be written."""
+"""`enumeration`: the whole joint table of each independent part, written plainly."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
+from pgmlang.potentials.matrices import marginal
 from pgmlang.potentials.scaling import log_total
 
 _TABLES_HELD = 4  # the joint, and NumPy's temporaries
@@ -62,7 +63,7 @@ class _Enumeration:
                 if problem.task == "sum":
                     for target in part.targets:
                         kept = [elements.index(e) for e in targets[target] if sizes[e] > 1]
-                        belief = np.einsum(weights, list(range(weights.ndim)), kept).ravel()
+                        belief = marginal(weights, kept).ravel()
                         beliefs[row, belief_start[target] : belief_start[target + 1]] = belief
                 elif elements:
                     flat = weights.ravel()

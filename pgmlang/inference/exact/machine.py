@@ -24,12 +24,15 @@ from pgmlang.potentials.axes import (
     RIGHT,
     advance,
     align,
-    inner_kernel,
-    lean_kernel,
+    narrow,
     stride_in,
+    visits,
 )
-from pgmlang.potentials.product import multiply, narrow
+from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
+from pgmlang.potentials.product import multiply_blocks, multiply_entries, suits_blocks
 from pgmlang.potentials.scaling import WIDEST_SPAN, normalise, rescale, rescale_gradient
+
+_UNSCALED = -1.0  # in place of the scale that follows each table
 
 
 class Code(NamedTuple):
@@ -92,84 +95,86 @@ def execute(
 
     Threads share out one large product by each taking some of its `pieces`; one then `finish`es it.
     """
-    nodes, variables, work, address = code.nodes, code.variables, run.work, run.address
-    lanes = len(run.evidence)
+    nodes, variables, address, lanes = code.nodes, code.variables, run.address, len(run.evidence)
     for index in range(first, end):
-        action, node = code.instructions[index, ACTION], code.instructions[index, SUBJECT]
+        action, subject = code.instructions[index, ACTION], code.instructions[index, SUBJECT]
         if action == CHOOSE:
-            _choose(code, run, node)
+            _choose(code, run, subject)
             continue
         result = code.instructions[index, ADDRESS] * lanes
-        start, stop = nodes[min(node, len(nodes) - 1), START], nodes[min(node, len(nodes) - 1), END]
-        maximise, span = False, 0.0
+        downward = int(action >= GRADIENT)
+        one, other = operands(nodes, code.host, action, subject)
         if action == BELIEF:
-            start, stop = code.target_variable_start[node], code.target_variable_start[node + 1]
-            one = other = code.host[node]
-            left, right = address[1, one], address[0, other]
-        elif action == GRADIENT:
-            one = nodes[node, PARENT]
-            other = nodes[one, FIRST] + nodes[one, SECOND] - node if one >= 0 else node
-            left, right, address[1, node] = address[1, one], address[0, other], result
+            starts = code.target_variable_start
+            scope = variables[starts[subject] : starts[subject + 1]]
         else:
-            one, other, address[0, node] = nodes[node, FIRST], nodes[node, SECOND], result
-            left = right = 0
-            if one >= 0:
-                left, right = address[0, one], address[0, other]
-                maximise = nodes[node, SOURCE] >= code.first_maximised
-                span = run.spans[one] + run.spans[other]
-                if nodes[node, SOURCE] >= 0 and not maximise:
-                    span += np.log(1.0 * code.instructions[index, WORK] / code.entries[node])
-            elif one == FACTOR:
-                span = code.factor_spans[code.factors[nodes[node, SOURCE]]]
-            if span > WIDEST_SPAN and not run.in_logs:
-                return False
+            scope = variables[nodes[subject, START] : nodes[subject, END]]
+            address[downward, subject] = result
 
-        scope = variables[start:stop]
-        if one >= 0:
+        maximise, span = False, 0.0
+        if not downward and one >= 0:
+            maximise = nodes[subject, SOURCE] >= code.first_maximised
+            terms = 1 if maximise else code.instructions[index, WORK] / code.entries[subject]
+            span = run.spans[one] + run.spans[other] + np.log(terms)
+        elif not downward and one == FACTOR:
+            span = code.factor_spans[code.factors[nodes[subject, SOURCE]]]
+        if span > WIDEST_SPAN and not run.in_logs:
+            return False
+
+        for piece in range(first_piece, end_piece if one >= 0 else 0):
             left_scope = variables[nodes[one, START] : nodes[one, END]]
             right_scope = variables[nodes[other, START] : nodes[other, END]]
-            for piece in range(first_piece, end_piece):
-                count = align(axes, code.sizes, scope, left_scope, right_scope, lanes)
-                into_result = into_left = into_right = np.int64(0)
-                if pieces > 1:
-                    count, into_result, into_left, into_right = narrow(axes, count, piece, pieces)
-                multiply(
-                    work,
-                    axes,
-                    count,
-                    result + into_result,
-                    left + into_left,
-                    right + into_right,
-                    maximise,
-                    run.in_logs,
-                    buffers,
-                    offsets,
-                )
-        if not finish:
-            continue
-        if action == BELIEF:
-            _read_belief(code, run, axes, node, scope, result)
-            continue
+            count = align(axes, code.sizes, scope, left_scope, right_scope, lanes)
+            at = result, address[downward, one], address[0, other]
+            if pieces > 1:
+                count, at = narrow(axes, count, at, piece, pieces)
+            if run.in_logs or not suits_blocks(axes, count):
+                multiply_entries(run.work, axes, count, at, maximise, run.in_logs)
+            else:
+                multiply_blocks(run.work, axes, count, at, maximise, buffers, offsets)
 
-        size = code.entries[node] * lanes
-        table = work[address[0, node] : address[0, node] + size]
-        scales = work[address[0, node] + size : address[0, node] + size + lanes]
-        if action == GRADIENT:
-            gradient = work[result : result + size]
-            for lane in range(lanes if one < 0 else 0):
-                gradient[lane] = 0.0 if run.in_logs else 1.0
-            if run.in_logs or scales[0] >= 0.0:
-                rescale_gradient(gradient, table, scales, run.in_logs)
-            continue
-        if one < 0:
-            _load(code, run, axes, node, scope, table, action == COMPUTE)
-        scales[0] = -1.0  # not rescaled
-        if run.in_logs or span > run.slack or nodes[node, PARENT] < 0:
-            span = rescale(table, scales, run.in_logs)
-            for lane in range(lanes if action == COMPUTE else 0):
-                run.log_weight[lane] += scales[lane] if run.in_logs else np.log(scales[lane])
-        run.spans[node] = span
+        if finish and action == BELIEF:
+            _read_belief(code, run, axes, subject, scope, result)
+        elif finish:
+            size, start = code.entries[subject] * lanes, address[0, subject]
+            table = run.work[start : start + size]
+            scales = run.work[start + size : start + size + lanes]
+            if downward:
+                _finish_gradient(run.work[result:], table, scales, one < 0, run.in_logs)
+                continue
+            if one < 0:
+                _load(code, run, axes, subject, scope, table, action == COMPUTE)
+            scales[0] = _UNSCALED
+            if run.in_logs or span > run.slack or nodes[subject, PARENT] < 0:
+                span = rescale(table, scales, run.in_logs)
+                for lane in range(lanes if action == COMPUTE else 0):
+                    run.log_weight[lane] += scales[lane] if run.in_logs else np.log(scales[lane])
+            run.spans[subject] = span
     return True
+
+
+@inner_kernel
+def operands(nodes: Ints, host: Ints, action: int, subject: int) -> tuple[int, int]:
+    """The nodes that an instruction multiplies; going down, it takes the first one's gradient.
+
+    The first is negative for a leaf going up, and for a root going down.
+    """
+    if action == BELIEF:
+        return host[subject], host[subject]
+    if action == GRADIENT:
+        parent = nodes[subject, PARENT]
+        return parent, nodes[parent, FIRST] + nodes[parent, SECOND] - subject if parent >= 0 else -1
+    return nodes[subject, FIRST], nodes[subject, SECOND]
+
+
+@inner_kernel
+def _finish_gradient(
+    gradient: Floats, table: Floats, scales: Floats, is_root: bool, in_logs: bool
+) -> None:
+    for lane in range(len(scales) if is_root else 0):
+        gradient[lane] = 0.0 if in_logs else 1.0
+    if in_logs or scales[0] != _UNSCALED:
+        rescale_gradient(gradient, table, scales, in_logs)
 
 
 @inner_kernel
@@ -194,15 +199,15 @@ def _load(
     count, end = _match_elements(code, axes, elements, scope, lanes)
     values = code.logs if run.in_logs else code.weights
     length, table_step, value_step = axes[0, LENGTH], axes[0, RESULT], axes[0, LEFT]
-    runs, outer = code.entries[leaf] // length, np.int64(1)
+    runs, outer = code.entries[leaf] // length, as_int(1)
     for lane in range(lanes):
-        at, unused = lane, lane
+        at = lane
         origin = code.value_start[factor] + _fixed_offset(axes, count, end, run.evidence[lane])
-        for _ in range(runs):
+        for _run in range(runs):
             for state in range(length):
                 value = values[np.uint64(origin + state * value_step)]
                 table[np.uint64(at + state * table_step)] = value
-            at, origin, unused = advance(axes, outer, count, at, origin, unused)
+            at, origin, _ = advance(axes, outer, count, (at, origin, origin))
         if counted and not run.in_logs:
             run.log_weight[lane] += code.log_peaks[factor]
 
@@ -213,17 +218,15 @@ def _read_belief(code: Code, run: Run, axes: Ints, target: int, scope: Ints, sta
     lanes = len(run.evidence)
     elements = code.target_elements[code.target_start[target] : code.target_start[target + 1]]
     count, end = _match_elements(code, axes, elements, scope, lanes)
-    entries = 1
-    for axis in range(count):
-        entries *= axes[axis, LENGTH]
+    entries = visits(axes, count)
     for lane in range(lanes):
         belief = run.beliefs[lane, code.belief_start[target] : code.belief_start[target + 1]]
         for entry in range(len(belief) if end > count else 0):
             belief[entry] = -np.inf if run.in_logs else 0.0
-        at, entry, unused = start + lane, _fixed_offset(axes, count, end, run.evidence[lane]), lane
-        for _ in range(entries):
+        at, entry = start + lane, _fixed_offset(axes, count, end, run.evidence[lane])
+        for _entry in range(entries):
             belief[entry] = run.work[at]
-            at, entry, unused = advance(axes, np.int64(0), count, at, entry, unused)
+            at, entry, _ = advance(axes, as_int(0), count, (at, entry, entry))
         normalise(belief, run.in_logs)
 
 
@@ -281,25 +284,35 @@ def _choose(code: Code, run: Run, node: int) -> None:
             right = (
                 run.address[0, other] + lane + lanes * _position(right_scope, code.sizes, states)
             )
-            choice, high, total = 0, -np.inf, 0.0
-            # The passes find the best state, the total weight, and the state where a draw falls.
-            for turn in range(3 if len(run.uniforms) else 1):
-                for state in range(length):
-                    first, second = work[left + state * left_step], work[right + state * right_step]
-                    weight = first + second if run.in_logs else first * second
-                    if turn == 0:
-                        if weight > high:
-                            choice, high = state, weight
-                        continue
-                    if run.in_logs:
-                        weight = np.exp(weight - high) if weight > -np.inf else 0.0
-                    total += weight if turn == 1 else -weight
-                    if total < 0.0:
-                        choice = state
-                        break
-                if turn == 1:
-                    total *= run.uniforms[lane, draw, variable]
-            states[variable] = choice
+            firsts, seconds = work[left::left_step], work[right::right_step]
+            uniform = run.uniforms[lane, draw, variable] if len(run.uniforms) else -1.0
+            states[variable] = _pick(firsts, seconds, length, uniform, run.in_logs)
+
+
+@inner_kernel
+def _pick(firsts: Floats, seconds: Floats, length: int, uniform: float, in_logs: bool) -> int:
+    """The state where `uniform` falls among the products; or, if it is negative, the best."""
+    best, high, total = 0, -np.inf, 0.0
+    for state in range(length):
+        weight = firsts[state] + seconds[state] if in_logs else firsts[state] * seconds[state]
+        total += weight
+        if weight > high:
+            best, high = state, weight
+    if uniform < 0.0 or high == -np.inf:
+        return best
+    if in_logs:
+        total = 0.0
+        for state in range(length):
+            total += np.exp(firsts[state] + seconds[state] - high)
+    remaining = total * uniform
+    for state in range(length):
+        if in_logs:
+            remaining -= np.exp(firsts[state] + seconds[state] - high)
+        else:
+            remaining -= firsts[state] * seconds[state]
+        if remaining < 0.0:
+            return state
+    return best
 
 
 @inner_kernel

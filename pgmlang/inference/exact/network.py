@@ -1,4 +1,4 @@
-"""A problem's tables once its evidence has left their scopes, and the order that eliminates them."""
+"""A problem's scopes once its evidence has left them, and the order that eliminates the rest."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import numpy as np
 from pgmlang.base.arrays import Ints
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.finite import FiniteProblem
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.kernels import lean_kernel
 from pgmlang.structure import EliminationTree, find_tree
 
 

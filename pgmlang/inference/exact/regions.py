@@ -8,7 +8,7 @@ from pgmlang.base.arrays import NO_INTS, Bools, Floats, Ints, join, starts_of
 from pgmlang.graph.tables import Scopes, Tables
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.kernels import lean_kernel
 from pgmlang.structure import EliminationTree
 
 

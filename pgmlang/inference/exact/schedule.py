@@ -1,4 +1,4 @@
-"""Orders a circuit's work as instructions, and gives each table its place in one block of memory."""
+"""Orders a circuit's work as instructions, and places each table in one block of memory."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,10 @@ from pgmlang.base.arrays import NO_INTS, Ints
 from pgmlang.inference.exact.circuit import END, FIRST, ONES, PARENT, SECOND, SOURCE, START, Circuit
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem
-from pgmlang.potentials.axes import inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 
-# The columns of `instructions`. The SUBJECT of a BELIEF is a target, and otherwise a node. The table
-# that it makes goes to ADDRESS, and WORK counts the entries that it visits.
+# The columns of `instructions`. The SUBJECT of a BELIEF is a target, and otherwise a node. The
+# table that it makes goes to ADDRESS, and WORK counts the entries that it visits.
 ACTION, SUBJECT, ADDRESS, WORK = range(4)
 COMPUTE, RECOMPUTE, GRADIENT, BELIEF, CHOOSE = range(5)
 
@@ -74,6 +74,7 @@ def schedule_of(
         instructions,
     )
     cost = float(work) + INSTRUCTION_COST * int(count)
+    facts.resize((VISITS + 1, len(nodes)), refcheck=False)  # give back the rest
     entries, visits = facts[ENTRIES], facts[VISITS]
     return Schedule(
         instructions[:count],
@@ -201,17 +202,17 @@ def _write_instructions(
     """Go up and then down each tree in turn, depth first, so that few tables are held at once."""
     holes[0, 0], holes[0, 1], holes[1, 0], holes[1, 1] = 1, 0, 0, _ENDLESS
     stack, entries = facts[_STACK], facts[ENTRIES]
-    count = np.int64(0)
+    count = as_int(0)
     for root in range(len(nodes)):
         if nodes[root, PARENT] >= 0:
             continue
-        count = _go_up(nodes, facts, root, np.int64(COMPUTE), stack, holes, instructions, count)
+        count = _go_up(nodes, facts, root, as_int(COMPUTE), stack, holes, instructions, count)
         if not facts[_WANTED, root]:
             _drop_table(facts, holes, root)
             continue
         if beliefs:
             facts[_GRADIENT_AT, root] = address = _allocate(holes, entries[root])
-            count = _emit(instructions, count, np.int64(GRADIENT), root, address, entries[root])
+            count = _emit(instructions, count, as_int(GRADIENT), root, address, entries[root])
         stack[0], depth = root, 1
         while depth:
             depth -= 1
@@ -219,28 +220,24 @@ def _write_instructions(
             target = facts[_FIRST_GUEST, node]
             while target >= 0:
                 address = _allocate(holes, entries[node])
-                count = _emit(instructions, count, np.int64(BELIEF), target, address, entries[node])
+                count = _emit(instructions, count, as_int(BELIEF), target, address, entries[node])
                 _release(holes, address, entries[node])
                 target = guests[1, target]
             _drop_table(facts, holes, node)
             first = nodes[node, FIRST]
             if first >= 0 and _is_read_going_down(nodes, facts, beliefs, first):
-                children, again = nodes[node, FIRST : SECOND + 1], np.int64(RECOMPUTE)
+                children, again = nodes[node, FIRST : SECOND + 1], as_int(RECOMPUTE)
                 for child in children:
                     count = _go_up(
                         nodes, facts, child, again, stack[depth:], holes, instructions, count
                     )
                 if not beliefs and nodes[node, SOURCE] >= 0:
-                    count = _emit(
-                        instructions, count, np.int64(CHOOSE), node, np.int64(0), np.int64(0)
-                    )
+                    count = _emit(instructions, count, as_int(CHOOSE), node, as_int(0), as_int(0))
                 for child in children:
                     if beliefs and facts[_WANTED, child]:
                         facts[_GRADIENT_AT, child] = address = _allocate(holes, entries[child])
                         visits = facts[VISITS, node]
-                        count = _emit(
-                            instructions, count, np.int64(GRADIENT), child, address, visits
-                        )
+                        count = _emit(instructions, count, as_int(GRADIENT), child, address, visits)
                 for child in children:
                     if facts[_WANTED, child]:
                         stack[depth], depth = child, depth + 1

@@ -1,4 +1,4 @@
-"""Takes a long schedule in stages, so that it can stop between them and share out large products."""
+"""Takes a long schedule in stages, to stop between them and to share out large products."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -11,10 +11,9 @@ import numpy as np
 from pgmlang.base.arrays import NO_INTS, Ints
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.circuit import END, FIRST, PARENT, SECOND, SOURCE, START
-from pgmlang.inference.exact.machine import Code, Run, execute
+from pgmlang.inference.exact.machine import Code, Run, execute, operands
 from pgmlang.inference.exact.schedule import (
     ACTION,
-    ADDRESS,
     BELIEF,
     CHOOSE,
     GRADIENT,
@@ -49,7 +48,7 @@ class Stage(NamedTuple):
 def matrix_products(
     nodes: Ints, schedule: Schedule, first_maximised: int, room: int
 ) -> tuple[Ints, int]:
-    """The instructions that BLAS does sooner, copying at most `room` entries; and the most copied."""
+    """The instructions that BLAS does sooner with copies within `room`, and the most it copies."""
     if schedule.largest < _LARGE:
         return NO_INTS, 0
     instructions, entries = schedule.instructions, schedule.entries
@@ -109,7 +108,7 @@ def run_stages(
             if not call(stage, False, remaining):
                 return False
             if as_matrices:
-                multiply_as_matrices(*_operands(code, run, stage.first), for_each)
+                multiply_as_matrices(*_tables(code, run, stage.first), for_each)
             else:
                 count = max(threads, code.instructions[stage.first, WORK] // STAGE_COST)
                 for_each(partial(call, stage, False), _shares(stage.pieces, int(count)))
@@ -143,23 +142,14 @@ def _shares(pieces: int, count: int) -> list[range]:
     return [range(pieces * k // count, pieces * (k + 1) // count) for k in range(count)]
 
 
-def _operands(code: Code, run: Run, index: int) -> tuple[Table, Table, Table]:
+def _tables(code: Code, run: Run, index: int) -> tuple[Table, Table, Table]:
     """The result of an instruction, and the two tables that it multiplies."""
 
     def table(node: int, address: int) -> Table:
         variables = code.variables[code.nodes[node, START] : code.nodes[node, END]].tolist()
         return Table(run.work[address:], {v: code.sizes[v] for v in variables if code.sizes[v] > 1})
 
-    node, is_gradient = (
-        code.instructions[index, SUBJECT],
-        code.instructions[index, ACTION] == GRADIENT,
-    )
-    one, other = code.nodes[node, FIRST], code.nodes[node, SECOND]
-    if is_gradient:
-        one = code.nodes[node, PARENT]
-        other = code.nodes[one, FIRST] + code.nodes[one, SECOND] - node
-    return (
-        table(node, code.instructions[index, ADDRESS]),
-        table(one, run.address[int(is_gradient), one]),
-        table(other, run.address[0, other]),
-    )
+    action, node, address, _ = code.instructions[index].tolist()
+    one, other = operands(code.nodes, code.host, action, node)
+    left, right = run.address[int(action == GRADIENT), one], run.address[0, other]
+    return table(node, address), table(one, left), table(other, right)
