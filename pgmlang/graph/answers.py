@@ -1,7 +1,7 @@
 """What a query returns."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -23,7 +23,7 @@ class Marginal:
     In the answer to a batch, every array has a leading axis over rows.
     """
 
-    __slots__ = ("_mean", "_sd", "axes", "draws", "probs", "states")
+    __slots__ = ("_mean", "_sd", "axes", "covariance", "draws", "probs", "quantiles", "states")
 
     def __init__(
         self,
@@ -33,7 +33,11 @@ class Marginal:
         mean: Any = None,
         sd: Any = None,
         draws: Array | None = None,
+        covariance: Floats | None = None,
+        quantiles: Mapping[str, Any] | None = None,
     ) -> None:
+        self.covariance = covariance  # over the last axis, for a vector state
+        self.quantiles = quantiles  # by probability: "0.025", "0.5" and "0.975"
         self.axes = axes
         self.states = None if states is None else list(states)
         self.probs = probs
@@ -66,7 +70,7 @@ class Marginal:
     def arrays(self) -> dict[str, Any]:
         """The values that were computed, by their names in `to_dict`."""
         found = {"probs": self.probs, "mean": self._mean, "sd": self._sd, "draws": self.draws}
-        return {key: value for key, value in found.items() if value is not None}
+        return _present(found | {"covariance": self.covariance, "quantiles": self.quantiles})
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each element, and a column for each state or moment."""
@@ -117,14 +121,20 @@ class Marginals(Mapping[str, Marginal]):
 
 @dataclass
 class Joint:
-    """`probs` has an axis for each of `variables`, over its list in `states`."""
+    """`probs`, with an axis over the `states` of each of `variables`; or else two moments."""
 
     variables: list[str]
-    states: list[list[State]]
-    probs: Floats
+    states: list[list[State]] | None = None
+    probs: Floats | None = None
+    mean: Floats | None = None
+    covariance: Floats | None = None
 
     def arrays(self) -> dict[str, Any]:
-        return {"probs": self.probs}
+        return _present({"probs": self.probs, "mean": self.mean, "covariance": self.covariance})
+
+
+def _present(named: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in named.items() if value is not None}
 
 
 class UnknownName(Error, KeyError):
@@ -172,7 +182,7 @@ class Answer:
             return _plain_rows(value, self.possible)
 
         def block(part: Marginal | Joint) -> dict[str, Any]:
-            return {key: plain(value) for key, value in part.arrays().items()}
+            return {key: plain(value) for key, value in part.arrays().items() if key != "draws"}
 
         found: dict[str, Any] = {
             key: getattr(self, key)
@@ -188,7 +198,9 @@ class Answer:
                 for name, marginal in self.marginals.items()
             }
         if joint := self.joint:
-            found["joint"] = {"variables": joint.variables, "states": _plain(joint.states)}
+            found["joint"] = _present(
+                {"variables": joint.variables, "states": _plain(joint.states)}
+            )
             found["joint"] |= block(joint)
         for key in ("assignment", "draws", "parameters"):
             if (named := getattr(self, key)) is not None:
@@ -215,6 +227,8 @@ def _plain(value: Any) -> Any:
 
 
 def _plain_rows(value: Any, possible: Bools | None) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain_rows(item, possible) for key, item in value.items()}
     rows = _plain(value)
     if possible is None or possible.all():
         return rows
@@ -239,14 +253,15 @@ def combine_answers(answers: Sequence[Answer], merge: Callable[[list[Any]], Any]
     arrays = (entry.name for entry in fields(Answer) if entry.name not in whole)
     return replace(
         answers[0],
-        quality=max((answer.quality for answer in answers), key=_WORSENING.index),
+        quality=worst_quality(answer.quality for answer in answers),
         converged=all(answer.converged for answer in answers),
         algorithms=list(dict.fromkeys(name for answer in answers for name in answer.algorithms)),
         **{key: merged([getattr(answer, key) for answer in answers]) for key in arrays},
     )
 
 
-_WORSENING = ("exact", "approximate", "sampled")
+def worst_quality(qualities: Iterable[Quality]) -> Quality:
+    return max(qualities, key=("exact", "approximate", "sampled").index)
 
 
 def blank_rows(array: Array, possible: Bools) -> Array:

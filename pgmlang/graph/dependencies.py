@@ -20,15 +20,22 @@ def body_of(family: Family) -> Expr:
     return family.value if isinstance(family, Definition) else family.log_weight
 
 
-def variables_read(root: Expr) -> Iterator[Random]:
+def reads_of(root: Expr) -> Iterator[tuple[Random, tuple[Expr, ...]]]:
+    """Each variable that an expression reads, with the indices at which it does."""
     pending, seen = [root], {root}
     while pending:
         node = pending.pop()
-        if isinstance(node, Random) and node.first >= 0:
-            yield node
-        fresh = [child for child in node.children if child.random and child not in seen]
-        pending += dict.fromkeys(fresh)
-        seen.update(fresh)
+        base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+        if isinstance(base, Random) and base.first >= 0:
+            yield base, indices
+        for part in indices if isinstance(base, Random) else node.children:
+            if part.random and part not in seen:
+                seen.add(part)
+                pending.append(part)
+
+
+def variables_read(root: Expr) -> list[Random]:
+    return list(dict.fromkeys(variable for variable, _ in reads_of(root)))
 
 
 class Dependencies:

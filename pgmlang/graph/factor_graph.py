@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.base.derived import Derivable
-from pgmlang.graph.families import Family, Weight, defined_elements, rows_of
+from pgmlang.graph.families import Family, Weight, defined_elements
 from pgmlang.graph.queries import Evidence
 from pgmlang.graph.tables import Tables
 from pgmlang.graph.variables import Variable
@@ -27,6 +27,7 @@ class FactorGraph(Derivable):
     families: tuple[Family, ...] = ()
     tables: Tables | None = None
     evidence: Evidence = field(default_factory=Evidence)  # from `observe`
+    dropped: Bools | None = None  # elements that were pruned, and keep only their ids
 
     @property
     def element_count(self) -> int:
@@ -53,8 +54,14 @@ class FactorGraph(Derivable):
             defined[self.tables.child[self.tables.child >= 0]] = True
         for family in self.families:
             if not isinstance(family, Weight):
-                defined[defined_elements(family, rows_of(family))] = True
+                defined[defined_elements(family)] = True
         return defined
+
+    @cached_property
+    def weightless(self) -> Ints:
+        """The elements with no definition, whose values all count even if nothing reads them."""
+        undefined = self.elements_where(lambda v: v.role == "var") & ~self.defined
+        return np.flatnonzero(undefined if self.dropped is None else undefined & ~self.dropped)
 
     def elements_where(self, holds: Callable[[Variable], bool]) -> Bools:
         flags = np.array([holds(variable) for variable in self.variables], bool)

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from pgmlang.base.arrays import Bools, Ints
 from pgmlang.base.source import Span
 from pgmlang.distributions import Law
+from pgmlang.expr.affine import box_of, box_rows
 from pgmlang.expr.build import gather, loop_over
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.logs import log_weight
@@ -76,12 +79,19 @@ def rows_of(family: Family) -> Rows:
     return Rows().expand(family.plate)
 
 
-def defined_elements(family: Draw | Definition, rows: Rows) -> Ints:
+def defined_elements(family: Draw | Definition, rows: Rows | None = None) -> Ints:
     """The ids of the elements that each row defines, as [row, element]."""
     variable = family.variable
     site = Site(variable.name, family.span, variable.lows)
     target = Gather(Data(variable.name, variable.ids), family.indices, site)
-    return rows.column(target).reshape(rows.count, math.prod(target.shape))
+    width = math.prod(target.shape)
+    box = box_of(family.plate) if rows is None else None
+    lengths = [max(steps.stop - steps.start, 0) for steps in (box or {}).values()]
+    if box and 0 < math.prod(lengths) <= variable.size:
+        ids = np.broadcast_to(box_rows(box).value(target), (1, *lengths, *target.shape))
+        return ids.reshape(math.prod(lengths), width)
+    rows = rows or rows_of(family)
+    return rows.column(target).reshape(rows.count, width)
 
 
 def restricted(family: Family, kept: Bools) -> Family:

@@ -18,7 +18,6 @@ from pgmlang.graph.families import (
     Weight,
     defined_elements,
     restricted,
-    rows_of,
 )
 from pgmlang.graph.queries import Setting, Target
 from pgmlang.graph.tables import Tables
@@ -40,7 +39,7 @@ def intervened(graph: FactorGraph, settings: Sequence[Setting]) -> FactorGraph:
     families: list[Family] = []
     for family in map(_by_element, graph.families):
         if not isinstance(family, Weight) and family.variable in changed:
-            hit = forced[defined_elements(family, rows_of(family))]
+            hit = forced[defined_elements(family)]
             if (hit.any(axis=1) != hit.all(axis=1)).any():
                 message = f"`do` must set the whole of one draw of {family.variable.name}"
                 raise EvidenceError(message, family.span)
@@ -115,15 +114,26 @@ def pruned(graph: FactorGraph, wanted: Bools, reader: Expr | None) -> tuple[Fact
     dependencies = Dependencies(graph.element_count, families)
     roots = [dependencies.add_reader(reader)] if reader else []
     needed = np.zeros(dependencies.count, bool)
-    needed[roots] = True
+    if graph.tables is not None:
+        members, children = (
+            graph.tables.scopes.elements,
+            graph.tables.child[graph.tables.scopes.owners],
+        )
+        dependencies.link(children[children >= 0], members[children >= 0])
+        roots += members[children < 0].tolist()
     needed[: len(wanted)] = wanted
+    needed[roots] = True
     for family in families:
         if isinstance(family, Weight):
             needed[dependencies.row_nodes[family]] = True
     needed = dependencies.digraph().reachable(needed)
     masks = ((family, needed[dependencies.row_nodes[family]]) for family in families)
     kept = tuple(restricted(family, mask) for family, mask in masks if mask.any())
-    return replace(graph, families=kept), needed[: graph.element_count]
+    tables = graph.tables
+    if tables is not None:
+        tables = tables.take(np.flatnonzero((tables.child < 0) | needed[tables.child]))
+    left = needed[: graph.element_count]
+    return replace(graph, families=kept, tables=tables, dropped=~left), left
 
 
 def _by_element(family: Family) -> Family:

@@ -2,45 +2,44 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Ints, join
-from pgmlang.base.errors import DataError, Error, ModelError, raise_all
-from pgmlang.graph.dependencies import Dependencies, body_of, variables_read
+from pgmlang.base.errors import DataError, Error, ModelError, blaming, raise_all
+from pgmlang.graph.dependencies import Dependencies
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Definition, Draw, Weight, defined_elements, rows_of
+from pgmlang.graph.families import Definition, Family, Weight, defined_elements
+from pgmlang.graph.regular import plainly_acyclic, plainly_sound
 from pgmlang.graph.variables import Variable
 
 
 def validate(graph: FactorGraph) -> None:
     """Raise every fault in what is not random, in the definitions and in their order."""
     errors: list[Error] = []
-    dependencies = Dependencies(graph.element_count)
+    definitions = defaultdict(list)
     for family in (*graph.families, *graph.evidence.weights):
         try:
-            dependencies.add(family)
+            with blaming(family.span):
+                if not plainly_sound(family):
+                    Dependencies(graph.element_count, [family])
+                if not isinstance(family, Weight):
+                    definitions[family.variable].append((family, defined_elements(family).ravel()))
         except Error as error:
-            error.span = error.span or family.span
             errors.append(error)
     raise_all(errors)
-    definitions = defaultdict(list)
-    for family in graph.families:
-        if not isinstance(family, Weight):
-            definitions[family.variable].append(family)
-    for variable, families in definitions.items():
-        errors += _definition_errors(variable, families, dependencies)
+    for variable, pairs in definitions.items():
+        errors += _definition_errors(graph, variable, *zip(*pairs, strict=True))
     raise_all(errors)
-    if _variables_in_a_cycle(definitions):
-        _refuse_cycle(graph, dependencies)
+    defining = [family for family in graph.families if not isinstance(family, Weight)]
+    if not plainly_acyclic([f.by_element if isinstance(f, Definition) else f for f in defining]):
+        _refuse_cycle(graph, Dependencies(graph.element_count, defining))
 
 
 def _definition_errors(
-    variable: Variable, families: Sequence[Draw | Definition], dependencies: Dependencies
+    graph: FactorGraph, variable: Variable, families: Sequence[Family], defined: Sequence[Ints]
 ) -> Iterator[Error]:
-    defined = [defined_elements(family, rows_of(family)).ravel() for family in families]
-    counts = np.bincount(join(defined) - variable.first, minlength=variable.size)
+    counts = np.bincount(join(list(defined)) - variable.first, minlength=variable.size)
     if counts.max(initial=0) > 1:
         element = variable.first + int(counts.argmax())
         places = [f for f, ids in zip(families, defined, strict=True) if (ids == element).any()]
@@ -50,7 +49,7 @@ def _definition_errors(
     elif variable.role == "data":
         assert variable.values is not None
         gaps = (counts == 0) & np.isnan(variable.values).ravel()
-        if gaps.any() and len(read := _read_among(gaps, variable, dependencies)):
+        if gaps.any() and len(read := _read_among(gaps, variable, graph)):
             yield DataError(
                 f"{variable.element_name(int(read[0]))} is missing, and the model reads it",
                 variable.span,
@@ -62,20 +61,9 @@ def _definition_errors(
         yield ModelError(message, variable.span or families[0].span, f"add `{name} ~ ...`")
 
 
-def _read_among(chosen: Bools, variable: Variable, dependencies: Dependencies) -> Ints:
-    return np.intersect1d(variable.first + np.flatnonzero(chosen), join(dependencies.targets))
-
-
-def _variables_in_a_cycle(definitions: dict[Variable, list[Draw | Definition]]) -> bool:
-    reads = {
-        variable.node: [read for family in families for read in variables_read(body_of(family))]
-        for variable, families in definitions.items()
-    }
-    try:
-        TopologicalSorter(reads).prepare()
-    except CycleError:
-        return True
-    return False
+def _read_among(chosen: Bools, variable: Variable, graph: FactorGraph) -> Ints:
+    read = join(Dependencies(graph.element_count, graph.families + graph.evidence.weights).targets)
+    return np.intersect1d(variable.first + np.flatnonzero(chosen), read)
 
 
 def _refuse_cycle(graph: FactorGraph, dependencies: Dependencies) -> None:

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 from pgmlang.graph.answers import Quality
 from pgmlang.graph.queries import Question
 from pgmlang.inference.context import Budget
+
+if TYPE_CHECKING:
+    from pgmlang.inference.problem import Problem, Step
 
 ProblemT = TypeVar("ProblemT")
 StepT = TypeVar("StepT")
@@ -33,6 +37,8 @@ class Request:
     options: Mapping[str, Any]  # checked, with defaults filled in
     named: bool = False  # the user asked for this algorithm, so being slow is no reason to decline
     seconds_to_beat: float = float("inf")  # the best step so far, or the limit on an exact one
+    # Plans a subproblem, such as an E-step, or raises `NotApplicable`. Steps may keep it.
+    plan: Callable[["Problem", Budget], "Step"] | None = None
 
 
 @dataclass
@@ -47,6 +53,8 @@ class Estimate:
     log2_entries: float | None = None
     order: Any = None  # element ids, first eliminated first
     notes: list[str] = field(default_factory=list)
+    integrated: list[str] | None = None  # the variables that a hybrid sums out exactly
+    algorithm: str = ""  # the planner fills in the record's name, unless a default names another
 
 
 @dataclass(frozen=True)
@@ -60,3 +68,12 @@ class Algorithm(Generic[ProblemT, StepT]):
     questions: frozenset[Question]
     propose: Callable[[ProblemT, Request], StepT | str]
     options: tuple[Option, ...] = ()
+    reads: Literal["tables", "graph"] = "tables"  # `propose` takes a FiniteProblem, or a Problem
+
+
+Records: TypeAlias = tuple[Algorithm[Any, Any], ...]
+
+
+def lazily(module: str, function: str) -> Callable[..., Any]:
+    """A `propose` that is imported when first asked, so that the registry loads quickly."""
+    return lambda problem, request: getattr(import_module(module), function)(problem, request)

@@ -54,8 +54,10 @@ class FiniteResult:
     states: Ints | None = None  # [row, maximised] for "max"; [row, draw, target] for "sample"
     quality: Quality = "exact"
     converged: bool = True
+    weighed: bool = True  # false if `log_weight` only tells the possible rows from the others
     bounds: Floats | None = None  # [row, 2] on the total or the best weight; infinite if open
     unsolved: Bools | None = None  # rows whose -inf means that a stopped search found nothing
+    algorithms: list[str] = field(default_factory=list)  # if not just the estimate's
     diagnostics: dict[str, Any] = field(default_factory=dict)
 
 

@@ -1,17 +1,18 @@
 """A question about a graph, and a planned way to answer it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.base.derived import Derivable
 from pgmlang.base.errors import ImpossibleEvidence
 from pgmlang.graph.answers import Answer, stack_rows
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.queries import Query, Target, Targets
+from pgmlang.graph.queries import Evidence, Query, Target, Targets
+from pgmlang.graph.surgery import pruned
 from pgmlang.inference.algorithm import Estimate
 from pgmlang.inference.context import Context
 
@@ -48,6 +49,40 @@ class Problem(Derivable):
         observed[self.given.elements[: self.given.steady]] = True
         return self.targets.without(observed)
 
+    @cached_property
+    def whole(self) -> FactorGraph:
+        """The graph with the conditions and soft evidence among its families."""
+        weights = self.graph.evidence.weights + self.query.evidence.weights
+        if not weights:
+            return self.graph
+        return replace(self.graph, families=self.graph.families + weights, evidence=Evidence())
+
+    @cached_property
+    def observed(self) -> Bools:
+        """The elements that the data or every row of evidence give a value."""
+        observed = ~np.isnan(self.graph.data)
+        observed[self.given.elements] = True
+        observed[self.given.sometimes] = False
+        return observed
+
+    def numbers(self, given: Floats) -> Floats:
+        """Each element's number under one row of evidence, and NaN if it is unobserved."""
+        numbers = self.graph.data.copy()
+        stated = numbers[self.given.elements]
+        if np.isinf(given).any() or (np.abs(stated - given) > 0).any():
+            raise ImpossibleEvidence("the evidence contradicts the data")
+        numbers[self.given.elements] = np.fmax(stated, given)
+        return numbers
+
+    @cached_property
+    def core(self) -> tuple[FactorGraph, Bools]:
+        """`whole` without the definitions that sum out to 1, and its unobserved elements."""
+        wanted = self.observed.copy()
+        wanted[self.given.elements] = wanted[self.targets.elements] = True
+        wanted[self.graph.weightless] = True
+        graph, kept = pruned(self.whole, wanted, self.query.expression)
+        return graph, kept & ~self.observed
+
 
 class Step(ABC):
     """A planned computation. It keeps no state between runs, so threads may share it."""
@@ -61,6 +96,10 @@ class Step(ABC):
     @abstractmethod
     def elements(self) -> Ints:
         """The unobserved elements that this step works on."""
+
+    def parts(self) -> list["Step"]:
+        """The steps that `compile` lists for this one."""
+        return [self]
 
     def notes(self) -> list[str]:
         """How the problem was simplified, for `compile`."""

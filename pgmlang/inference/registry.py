@@ -5,11 +5,35 @@ from typing import Any
 
 from pgmlang.base.errors import OptionError, listing, near_miss
 from pgmlang.graph.queries import Using
-from pgmlang.inference import exact, search
-from pgmlang.inference.algorithm import Algorithm, Option
-from pgmlang.inference.finite import FiniteAlgorithm
+from pgmlang.inference import exact, filters, gaussian, messages, optimisation, search
+from pgmlang.inference.algorithm import Algorithm, Option, Records
 
-ALGORITHMS: tuple[FiniteAlgorithm, ...] = (*exact.ALGORITHMS, *search.ALGORITHMS)
+# Without `using`, the cheapest of these that fits the budget is taken.
+EXACT: Records = (
+    *filters.EXACT,
+    *gaussian.EXACT,
+    *optimisation.EXACT,
+    *exact.ALGORITHMS,
+    *messages.EXACT,
+    *search.ALGORITHMS,
+)
+
+# Failing that, the first of these that accepts. Each stands for a policy, not for one algorithm.
+DEFAULTS: Records = (
+    *filters.DEFAULTS,
+    *optimisation.DEFAULTS,
+    *messages.DEFAULTS,
+    *gaussian.DEFAULTS,
+)
+
+# What `using` can name. One name may have several records, for different kinds of model.
+ALGORITHMS: Records = (
+    *EXACT,
+    *filters.APPROXIMATE,
+    *gaussian.APPROXIMATE,
+    *messages.APPROXIMATE,
+    *optimisation.APPROXIMATE,
+)
 
 
 def named(using: Using) -> list[Algorithm[Any, Any]]:
@@ -19,7 +43,7 @@ def named(using: Using) -> list[Algorithm[Any, Any]]:
         hint = near_miss(using.algorithm, (algorithm.name for algorithm in ALGORITHMS))
         message = f"there is no algorithm '{using.algorithm}'"
         raise OptionError(message, using.span, hint or "`pgmlang algorithms` lists them")
-    known = list(dict.fromkeys(option.name for found in found for option in found.options))
+    known = list(dict.fromkeys(option.name for record in found for option in record.options))
     for name in using.options:
         if name not in known:
             hint = near_miss(name, known) or f"its options: {listing(known) or 'none'}"

@@ -1,51 +1,50 @@
-"""Asks the algorithms for proposals and takes the cheapest that fits the budget."""
+"""Asks the algorithms for proposals: the cheapest exact step that fits, or else a default."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from pgmlang.base.arrays import NO_INTS, Floats, Ints
 from pgmlang.base.errors import NotApplicable, NotConverged, listing
 from pgmlang.base.units import show_bytes, show_seconds
-from pgmlang.graph.answers import Answer
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Variable
 from pgmlang.inference import registry
 from pgmlang.inference.algorithm import Algorithm, Request
-from pgmlang.inference.context import Budget, Context
-from pgmlang.inference.finite import FiniteProblem, FiniteStep
-from pgmlang.inference.problem import Columns, Problem, Step
-from pgmlang.inference.shrink import shrunk
+from pgmlang.inference.context import Budget
+from pgmlang.inference.problem import Problem, Step
+from pgmlang.planner.parts import Together, split
 from pgmlang.planner.plan import Plan
-from pgmlang.planner.tables.posing import Posed, pose
-from pgmlang.planner.tables.reading import TableStep
-from pgmlang.planner.tables.viewing import continuous
+from pgmlang.planner.tables.offering import Offer
 
 EXACT_SECONDS = 60.0  # with no time limit, how long an exact step may be predicted to take
 NAMED_SECONDS = 3600.0  # the same for an algorithm that the user named
-_NOT_WORTH_BEATING = 2e-4  # seconds; another proposal would cost about as much as it could save
+_SECONDS_TO_ASK = 2e-4  # what one more proposal costs, and for each element of a plate:
+_SECONDS_TO_ASK_PER_ELEMENT = 2e-6
+_MANY_ELEMENTS = 2000  # from here, algorithms that read whole plates go before tables are made
 
 
 def plan(problem: Problem, budget: Budget) -> Plan:
     """The best plan, or `NotApplicable` with every algorithm's reason."""
     using = problem.query.using
-    candidates = registry.named(using) if using else registry.ALGORITHMS
+    named = registry.named(using) if using else []
+    if problem.query.question != "fit":
+        _refuse_unfitted(problem.graph)
     tender = _Tender(problem, budget)
-    _refuse_unfitted(problem.graph)
-    for algorithm in candidates:
-        tender.ask(algorithm)
-        if tender.best and tender.best[1].estimate.seconds * problem.runs < _NOT_WORTH_BEATING:
-            break
-    if tender.best is None:
+    step = tender.first_of(named) if using else tender.cheapest_exact()
+    if step is None and not using:
+        parts = split(problem)
+        if len(parts) > 1:
+            step = Together(problem, [_step_for(part, budget) for part in parts])
+        else:
+            step = tender.first_of(registry.DEFAULTS)
+    if step is None:
         raise tender.refusal()
-    name, step = tender.best
-    if problem.graph.derived(continuous)[problem.given.elements].any():
-        step = _Replanning(problem, budget, step)
-    return Plan(problem, budget, name, step, tender.explain_others)
+    return Plan(problem, budget, step, lambda: tender.reasons_against_others(step))
+
+
+def _step_for(problem: Problem, budget: Budget) -> Step:
+    return plan(problem, budget).step
 
 
 def _params(graph: FactorGraph) -> list[Variable]:
@@ -69,96 +68,92 @@ class _Tender:
         self.budget = budget
         self.using = problem.query.using
         self.limit = budget.seconds or (NAMED_SECONDS if self.using else EXACT_SECONDS)
-        self.best: tuple[str, Step] | None = None
-        self.reasons: dict[str, str] = {}
-        self.too_slow = False
+        self.reasons: dict[int, tuple[str, str]] = {}  # for each record asked, its name and why not
 
     @cached_property
-    def _tables(self) -> tuple[Posed, FiniteProblem, Callable[[FiniteStep], FiniteStep]]:
-        posed = pose(self.problem)
-        return posed, *shrunk(posed.finite)
+    def _offer(self) -> Offer:
+        return Offer(self.problem)
 
     def _proposal(self, algorithm: Algorithm[Any, Any], seconds_to_beat: float) -> Step | str:
         question = self.problem.query.question
         if question not in algorithm.questions:
             return f"it does not answer {question}"
         options = registry.options_of(algorithm, self.using)
-        request = Request(self.budget, options, self.using is not None, seconds_to_beat)
-        posed, finite, restore = self._tables
-        step = algorithm.propose(finite, request)
-        return step if isinstance(step, str) else TableStep(posed, restore(step))
-
-    def ask(self, algorithm: Algorithm[Any, Any]) -> None:
-        to_beat = self.best[1].estimate.seconds if self.best else self.limit
-        step = self._proposal(algorithm, to_beat)
-        if isinstance(step, str):
-            self.reasons[algorithm.name] = step
-        elif step.estimate.bytes > self.budget.memory:
-            self.reasons[algorithm.name] = f"it needs {show_bytes(step.estimate.bytes)}"
-        elif step.estimate.seconds >= to_beat:
-            self.reasons[algorithm.name] = _duration(step)
-            self.too_slow = True
+        request = Request(self.budget, options, bool(self.using), seconds_to_beat, _step_for)
+        step: Step | str
+        if algorithm.reads == "tables":
+            step = self._offer.proposal(algorithm, request)
         else:
-            if self.best:
-                self.reasons[self.best[0]] = _duration(self.best[1])
-            self.best = algorithm.name, step
+            step = algorithm.propose(self.problem, request)
+        if isinstance(step, str):
+            return step
+        step.estimate.algorithm = step.estimate.algorithm or algorithm.name
+        if step.estimate.bytes > self.budget.memory:
+            return f"it needs {show_bytes(step.estimate.bytes)}"
+        return step
 
-    def explain_others(self) -> dict[str, str]:
-        assert self.best
+    def _ask(
+        self, algorithm: Algorithm[Any, Any], seconds_to_beat: float, hard: bool
+    ) -> Step | None:
+        """An inexact step stops when its time is up, so only a `hard` limit rules it out."""
+        step = self._proposal(algorithm, seconds_to_beat)
+        if isinstance(step, str):
+            reason = step
+        else:
+            reason = f"it would take about {show_seconds(step.estimate.seconds)}"
+        if self.using or self.problem.query.question in algorithm.questions:
+            self.reasons[id(algorithm)] = algorithm.name, reason
+        if isinstance(step, str):
+            return None
+        late = step.estimate.seconds >= seconds_to_beat
+        return None if late and (hard or step.estimate.quality == "exact") else step
+
+    def first_of(self, algorithms: Sequence[Algorithm[Any, Any]]) -> Step | None:
+        steps = (self._ask(algorithm, self.limit, hard=False) for algorithm in algorithms)
+        return next(filter(None, steps), None)
+
+    def cheapest_exact(self) -> Step | None:
+        graph = self.problem.graph
+        elements = graph.element_count if graph.tables is None else 0
+        enough = _SECONDS_TO_ASK + _SECONDS_TO_ASK_PER_ELEMENT * elements
+        first = "graph" if elements >= _MANY_ELEMENTS else "tables"
+        best: Step | None = None
+        for algorithm in sorted(registry.EXACT, key=lambda algorithm: algorithm.reads != first):
+            to_beat = best.estimate.seconds if best else self.limit
+            if best and to_beat * self.problem.runs < enough:
+                break
+            best = self._ask(algorithm, to_beat, hard=True) or best
+        return best
+
+    def reasons_against_others(self, chosen: Step) -> dict[str, str]:
         if self.using:
             return {}
-        reasons = {}
-        for algorithm in registry.ALGORITHMS:
-            if (
-                self.problem.query.question in algorithm.questions
-                and algorithm.name != self.best[0]
-            ):
-                found = self.reasons.get(algorithm.name) or self._proposal(algorithm, math.inf)
+        reasons: dict[str, str] = {}
+        for algorithm in registry.EXACT:
+            if self.problem.query.question in algorithm.questions:
+                found: Step | str = self.reasons.get(id(algorithm), ("", ""))[1]
+                found = found or self._proposal(algorithm, math.inf)
                 unasked = "the first exact plan was too quick to be worth bettering"
-                reasons[algorithm.name] = found if isinstance(found, str) else unasked
+                reasons.setdefault(algorithm.name, found if isinstance(found, str) else unasked)
+        for part in chosen.parts():
+            reasons.pop(part.estimate.algorithm, None)
         return reasons
 
     def refusal(self) -> NotApplicable | NotConverged:
         query = self.problem.query
+        names_by_reason: dict[str, list[str]] = {}
+        for name, reason in self.reasons.values():
+            names_by_reason.setdefault(reason, []).append(name)
         if self.using:
             message = f"{self.using.algorithm} cannot answer {query.text}: "
-            message += "; ".join(self.reasons.values())
-            return NotApplicable(message, self.using.span)
-        asked = [a.name for a in registry.ALGORITHMS if query.question in a.questions]
-        if not asked:
+            return NotApplicable(message + "; ".join(names_by_reason), self.using.span)
+        if not names_by_reason:
             return NotApplicable(f"no algorithm here answers {query.question}", query.span)
         limits = f"{show_bytes(self.budget.memory)} and {show_seconds(self.limit)}"
         message = f"{self.problem.graph.name}: no algorithm can answer {query.text} in {limits}"
-        message += "".join(f"\n  {name}: {self.reasons[name]}" for name in asked)
+        for reason, names in names_by_reason.items():
+            message += f"\n  {listing(list(dict.fromkeys(names)))}: {reason}"
         hint = "observe more, ask about fewer variables, or raise --memory and --time"
         if self.budget.seconds:
             return NotConverged(message, hint=hint)
         return NotApplicable(message, hint=hint)
-
-
-def _duration(step: Step) -> str:
-    return f"it would take about {show_seconds(step.estimate.seconds)}"
-
-
-class _Replanning(Step):
-    """Tables that hold continuous evidence are made again when its values change."""
-
-    def __init__(self, problem: Problem, budget: Budget, first: Step) -> None:
-        self.problem = problem
-        self.budget = budget
-        self.first = first
-        self.estimate = first.estimate
-
-    def elements(self) -> Ints:
-        return self.first.elements()
-
-    def notes(self) -> list[str]:
-        return self.first.notes()
-
-    def run(self, numbers: Floats, context: Context) -> Answer:
-        given = self.problem.given
-        if np.array_equal(numbers, given.sample):
-            return self.first.run(numbers, context)
-        seen = ~np.isnan(numbers)
-        given = Columns(given.elements[seen], numbers[seen], given.steady, NO_INTS)
-        return plan(replace(self.problem, given=given), self.budget).step.run(given.sample, context)

@@ -4,10 +4,12 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from pgmlang.base.errors import listing
 from pgmlang.base.units import show_bytes, show_seconds
+from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.inference.context import Budget
 from pgmlang.inference.problem import Problem, Step
 
@@ -27,9 +29,29 @@ class PlannedStep:
     log2_entries: float | None
     order: list[str]  # the first few elements to be eliminated
     notes: list[str]
+    integrated: list[str] | None
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}
+
+
+def _described(step: Step, graph: FactorGraph) -> PlannedStep:
+    estimate = step.estimate
+    order = (
+        e for e in ([] if estimate.order is None else estimate.order) if e < graph.element_count
+    )
+    return PlannedStep(
+        estimate.algorithm,
+        [variable.name for variable in graph.variables_among(step.elements())],
+        estimate.reason,
+        float(estimate.seconds),
+        int(estimate.bytes),
+        estimate.width,
+        estimate.log2_entries,
+        [graph.element_name(int(element)) for element in islice(order, _SHOWN_ORDER)],
+        estimate.notes,
+        estimate.integrated,
+    )
 
 
 @dataclass(eq=False)
@@ -38,9 +60,12 @@ class Plan:
 
     problem: Problem
     budget: Budget
-    algorithm: str
     step: Step
     explain_others: Callable[[], dict[str, str]]
+
+    @property
+    def algorithm(self) -> str:
+        return self.step.estimate.algorithm
 
     @property
     def query(self) -> str:
@@ -48,22 +73,7 @@ class Plan:
 
     @cached_property
     def steps(self) -> list[PlannedStep]:
-        graph, estimate = self.problem.graph, self.step.estimate
-        order = [] if estimate.order is None else estimate.order
-        shown = (int(e) for e in order if e < graph.element_count)
-        return [
-            PlannedStep(
-                self.algorithm,
-                [variable.name for variable in graph.variables_among(self.step.elements())],
-                estimate.reason,
-                float(estimate.seconds),
-                int(estimate.bytes),
-                estimate.width,
-                estimate.log2_entries,
-                [graph.element_name(e) for _, e in zip(range(_SHOWN_ORDER), shown, strict=False)],
-                estimate.notes,
-            )
-        ]
+        return [_described(part, self.problem.graph) for part in self.step.parts()]
 
     @cached_property
     def simplifications(self) -> list[str]:
@@ -87,6 +97,8 @@ class Plan:
         for step in self.steps:
             rows.append(("algorithm", f"{step.algorithm}: {step.reason}"))
             rows.append(("over", listing(step.variables) or "nothing unobserved"))
+            if step.integrated:
+                rows.append(("integrated", listing(step.integrated)))
             if step.order:
                 rows.append(
                     ("order", ", ".join(step.order + ["..."] * (len(step.order) >= _SHOWN_ORDER)))

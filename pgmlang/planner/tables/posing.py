@@ -6,7 +6,6 @@ import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Bools, Ints, join
 from pgmlang.base.errors import NotApplicable, blaming
-from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.tables import Scopes, Tables
 from pgmlang.inference.finite import FiniteProblem, Task
 from pgmlang.inference.problem import Problem
@@ -86,11 +85,6 @@ def _settled(problem: Problem, view: Workspace, tables: Tables) -> Bools:
     return determined(tables, settled)
 
 
-def _weightless(graph: FactorGraph) -> Ints:
-    """The elements with no definition, whose states all count even if nothing reads them."""
-    return np.flatnonzero(graph.elements_where(lambda v: v.role == "var") & ~graph.defined)
-
-
 def _finite_problem(
     problem: Problem, view: Workspace, tables: Tables, readouts: dict[str, Readout]
 ) -> tuple[FiniteProblem, Ints]:
@@ -104,7 +98,7 @@ def _finite_problem(
     asked[problem.targets.elements] = True
     read = join([scopes.elements for scopes in extra]) if extra else NO_INTS
     wanted = asked.copy()
-    wanted[given.elements] = wanted[read] = wanted[problem.graph.derived(_weightless)] = True
+    wanted[given.elements] = wanted[read] = wanted[problem.graph.weightless] = True
     kept, factors = needed(tables, wanted)
 
     free = kept & (view.space.sizes[: len(kept)] > 0)

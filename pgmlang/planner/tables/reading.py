@@ -109,7 +109,8 @@ class _Reading:
     def answer(self) -> Answer:
         result, problem = self.result, self.posed.problem
         answer = Answer(result.quality, result.converged, diagnostics=result.diagnostics)
-        weight = self.finish(result.log_weight)
+        answer.algorithms = result.algorithms
+        weight = self.finish(result.log_weight) if result.weighed else None
         if self.batch:
             answer.possible = self.possible
         if result.bounds is not None:

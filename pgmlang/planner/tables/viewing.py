@@ -10,8 +10,6 @@ from pgmlang.base.errors import Error, NotApplicable, raise_all
 from pgmlang.base.source import Span
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Weight
-from pgmlang.graph.queries import Evidence
-from pgmlang.graph.surgery import pruned
 from pgmlang.graph.tables import Scopes, Tables
 from pgmlang.inference.algorithm import Request
 from pgmlang.inference.context import Budget, Context
@@ -33,8 +31,12 @@ def continuous(graph: FactorGraph) -> Bools:
 
 def whole_view(graph: FactorGraph) -> Workspace | None:
     """The view that every query of a finite graph shares."""
+    if graph.derived(continuous).any():
+        return None
     try:
-        return None if graph.derived(continuous).any() else _checked_view(graph, graph.data)
+        return _checked_view(
+            replace(graph, families=graph.families + graph.evidence.weights), graph.data
+        )
     except NotApplicable:
         return None
 
@@ -48,15 +50,11 @@ def view_of(problem: Problem) -> tuple[Workspace, Sequence[Weight]]:
     known = graph.data.copy()
     valued = graph.derived(continuous)[given.elements]
     known[given.elements[valued]] = given.sample[valued]
-    wanted = ~np.isnan(known)
-    wanted[given.elements] = wanted[problem.targets.elements] = True
-    families = graph.families + graph.evidence.weights + weights
-    graph = replace(graph, families=families, evidence=Evidence())
-    return _checked_view(pruned(graph, wanted, problem.query.expression)[0], known), ()
+    return _checked_view(problem.core[0], known), ()
 
 
 def _checked_view(graph: FactorGraph, known: Floats) -> Workspace:
-    view = table_view(replace(graph, families=graph.families + graph.evidence.weights), known)
+    view = table_view(graph, known)
     refuse_reachable_faults(view)
     return view
 

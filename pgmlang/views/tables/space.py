@@ -61,7 +61,7 @@ class StateSpace:
         return start
 
     def numbers(self, elements: Ints, states: Ints) -> Floats:
-        return self.pool[self.starts[elements] + states]
+        return self.pool.take(self.starts[elements] + states)
 
     def states(self, elements: Ints, numbers: Floats) -> Ints:
         """The states that [row, element] numbers stand for; NaN is `UNOBSERVED`."""
@@ -76,7 +76,7 @@ def rounded(values: Floats) -> Floats:
         size = np.abs(values)
         scale = 10.0 ** (12 - np.floor(np.log10(size)))
         near = np.rint(values * scale) / scale + 0.0  # adding 0 turns -0 into 0
-        return np.where((size > 1e-10) & (size < 1e12), near, values + 0.0)
+        return np.asarray(np.where((size > 1e-10) & (size < 1e12), near, values + 0.0))
 
 
 def _grown(array: Array, length: int) -> Array:

@@ -1,0 +1,7 @@
+"""Message passing and mean field over tables."""
+
+from pgmlang.inference.algorithm import Records
+
+EXACT: Records = ()
+APPROXIMATE: Records = ()
+DEFAULTS: Records = ()
