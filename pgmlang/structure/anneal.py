@@ -10,6 +10,7 @@ import numpy as np
 from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.base.kernel import kernel
 from pgmlang.graph.tables import Scopes
+from pgmlang.potentials.kernels import inner_kernel
 from pgmlang.structure.tree import EliminationTree, integers
 
 _BITS = 56  # of a word in a set of elements: whole bytes, and clear of the sign
@@ -125,7 +126,7 @@ def _plant(
     return end
 
 
-@kernel
+@inner_kernel
 def _entries(byte_entries: Floats, word: int, bits: int) -> float:
     """The product of the sizes of the elements in one word of a set."""
     entries = 1.0

@@ -11,6 +11,7 @@ import numpy as np
 from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.base.kernel import kernel
 from pgmlang.graph.tables import Scopes
+from pgmlang.potentials.kernels import inner_kernel
 from pgmlang.structure.tree import integers
 
 # Columns of the arcs. Row e heads the ring of element e, and holds its degree in place of a target.
@@ -65,7 +66,7 @@ def greedy_order(
         room *= 3
 
 
-@kernel
+@inner_kernel
 def _slot(edges: Ints, one: int, other: int) -> int:
     """Where the hash set has this edge, or else the empty place for it."""
     key = (min(one, other) << 31) + max(one, other)
@@ -76,7 +77,7 @@ def _slot(edges: Ints, one: int, other: int) -> int:
     return slot
 
 
-@kernel
+@inner_kernel
 def _join(
     arcs: Ints, tallies: Floats, edges: Ints, stale: Ints, arc: int, one: int, other: int
 ) -> int:
@@ -107,7 +108,7 @@ def _join(
     return int(arcs[one, _DEGREE]) + 2
 
 
-@kernel
+@inner_kernel
 def _mark_stale(stale: Ints, element: int) -> None:
     """Put an element on a linked stack, which the last entry heads, unless it is there (>= 0)."""
     if stale[element] < 0:
@@ -115,7 +116,7 @@ def _mark_stale(stale: Ints, element: int) -> None:
         stale[len(stale) - 1] = element
 
 
-@kernel
+@inner_kernel
 def _reducible(arcs: Ints, tallies: Floats, edges: Ints, element: int, log_small: float) -> bool:
     """Whether its neighbours are all joined, or its clique is small and nearly so.
 
@@ -144,7 +145,7 @@ def _reducible(arcs: Ints, tallies: Floats, edges: Ints, element: int, log_small
     return False
 
 
-@kernel
+@inner_kernel
 def _set_score(winners: Ints, scores: Floats, element: int, score: float) -> None:
     """Replay an element's matches in the tournament whose overall winner is `winners[1]`."""
     scores[element] = score
@@ -158,7 +159,7 @@ def _set_score(winners: Ints, scores: Floats, element: int, score: float) -> Non
         node >>= 1
 
 
-@kernel
+@inner_kernel
 def _remove(arcs: Ints, tallies: Floats, stale: Ints, element: int) -> None:
     """Take out an element whose neighbours are all joined."""
     at = arcs[element, _NEXT]

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints, starts_of
+from pgmlang.base.units import show_bytes
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.exact.conditioning import propose_conditioning
-from pgmlang.inference.exact.elimination import megabytes, propose_elimination
+from pgmlang.inference.exact.elimination import propose_elimination
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
 from pgmlang.inference.search.residual import Residual, strides_in
 from pgmlang.inference.search.solver import SECONDS_PER_STEP, Solver
@@ -42,7 +43,7 @@ def propose(problem: FiniteProblem, request: Request) -> FiniteStep | str:
         return _TOO_QUICK
     held = int(_BYTES_TO_START + _BYTES_PER_ENTRY * entries + _BYTES_PER_USE * uses)
     if held > request.budget.memory:
-        return f"its own copy of the tables would need {megabytes(held)}"
+        return f"its own copy of the tables would need {show_bytes(held)}"
 
     expected = min(to_beat, _PATIENCE)
     memory = min(request.budget.memory, held + _MOST_BYTES)

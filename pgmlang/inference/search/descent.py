@@ -11,7 +11,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints, starts_of
 from pgmlang.inference.search.mini_buckets import MaxBounds
 from pgmlang.inference.search.pseudo_tree import PseudoTree
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.kernels import inner_kernel, lean_kernel
 
 BYTES_PER_MEMO = 24
 
@@ -120,7 +120,7 @@ class Descent:
 _Tables = tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Floats, Floats]
 
 
-@lean_kernel
+@inner_kernel
 def _weigh_states(tables: _Tables, node: int, states: Ints, losses: Floats) -> int:
     """Fill in the loss of each state of a node, given the states above it. Returns the work."""
     sizes, start, elements, value_start, member_start, members, first_message, logs, peaks = tables
@@ -146,7 +146,7 @@ def _weigh_states(tables: _Tables, node: int, states: Ints, losses: Floats) -> i
     return work
 
 
-@lean_kernel
+@inner_kernel
 def _least(losses: Floats, size: int) -> int:
     best = 0
     for state in range(1, size):
@@ -162,7 +162,7 @@ def _choose_greedily(tables: _Tables, chosen: Ints, states: Ints, losses: Floats
         states[node] = _least(losses, tables[0][node])
 
 
-@lean_kernel
+@inner_kernel
 def _memo_slot(memos: Ints, node: int, key: int) -> int:
     """Of the two slots that a context may use, the one that has it, or else the cheaper to lose."""
     mixed = (key + node * 0x1E3779B97F4A7C15) * 0x2545F4914F6CDD1D
@@ -255,7 +255,7 @@ def _search(
     return node, work
 
 
-@lean_kernel
+@inner_kernel
 def _save_solution(
     nodes: Ints, sums: Floats, states: Ints, saved: Ints, tail: int, tolerance: float
 ) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints, starts_of
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.search.residual import AFTER, BEFORE, START, match_moments
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.kernels import inner_kernel, lean_kernel
 
 _WORK_BETWEEN_CHECKS = 5e7
 _BLOCK = 512  # entries whose offsets are tabulated, unless one element has more states
@@ -177,7 +177,7 @@ def _partition(
     return count
 
 
-@lean_kernel
+@inner_kernel
 def _widen(
     sizes: Ints, start: Ints, elements: Ints, marks: Ints, table: int, message: int, most: float
 ) -> float:
@@ -258,7 +258,7 @@ def _maximise_buckets(
                     best[entry] = max(best[entry], terms[entry]) if state else terms[entry]
 
 
-@lean_kernel
+@inner_kernel
 def _add_table(
     sizes: Ints,
     product: Floats,

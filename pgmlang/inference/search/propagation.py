@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints, ranges, starts_of
-from pgmlang.base.kernel import kernel
 from pgmlang.graph.tables import Scopes
+from pgmlang.potentials.kernels import inner_kernel, lean_kernel
+
+_STATE, _OFFSET, _WANTING = 0, 1, 2  # the rows of the kernels' `axes`
 
 
 class Outcome(NamedTuple):
@@ -112,7 +114,7 @@ class LiveStates:
         return Scopes(starts_of(kept)[scopes.start], scopes.elements[kept])
 
 
-@kernel
+@lean_kernel
 def _propagate(
     first: Ints,
     start: Ints,
@@ -162,10 +164,7 @@ def _propagate(
     return -1, work
 
 
-_STATE, _OFFSET, _WANTING = 0, 1, 2  # the rows of `axes`
-
-
-@kernel
+@inner_kernel
 def _seek_support(
     first: Ints,
     elements: Ints,

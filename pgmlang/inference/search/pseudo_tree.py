@@ -6,7 +6,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.graph.tables import Scopes
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.kernels import lean_kernel
 from pgmlang.structure import find_tree
 from pgmlang.structure.sweep import Sweep
 

@@ -7,7 +7,7 @@ import numpy as np
 from pgmlang.base.arrays import Bools, Floats, Ints, starts_of
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.search.propagation import Constraints, LiveStates, best_states, users_order
-from pgmlang.potentials.axes import lean_kernel
+from pgmlang.potentials.kernels import inner_kernel, lean_kernel
 
 
 @dataclass(eq=False)
@@ -112,7 +112,7 @@ class Shifter:
 START, BEFORE, AFTER = range(3)
 
 
-@lean_kernel
+@inner_kernel
 def match_moments(
     logs: Floats, views: Ints, promise: Floats, scratch: Floats, floor: float
 ) -> float:

@@ -115,7 +115,7 @@ class Solver:
         yield 20 * len(residual.logs)
 
     def _order(self, effort: float) -> Generator[float, None, PseudoTree]:
-        """The last round's tree, unless the residual has shrunk or a longer search may better it."""
+        """The last tree, unless the residual has shrunk or a longer search may better it."""
         residual, work = self.residual, _ORDER_SHARE * effort
         least = _STEPS_TO_ORDER_A_USE * len(residual.scopes.elements)
         if self._tree is None or least < work < _MOST_ORDER_WORK:
