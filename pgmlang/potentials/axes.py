@@ -6,7 +6,6 @@ import numpy as np
 
 from pgmlang.base.arrays import Ints
 from pgmlang.potentials.kernels import inner_kernel
-from pgmlang.potentials.kernels import lean_kernel as lean_kernel
 
 Positions: TypeAlias = tuple[int, int, int]  # in the result, the left table and the right
 

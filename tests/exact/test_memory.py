@@ -107,6 +107,18 @@ def test_peak_allocation_is_within_the_budget_and_near_the_estimate(
     assert 0.7 * step.estimate.bytes <= peak <= 1.1 * threads * step.estimate.bytes
 
 
+@pytest.mark.parametrize("shared", [0, 2])
+def test_draws_by_conditioning_follow_the_marginals(shared, compiled):
+    tables, draws = clumps(np.random.default_rng(4), 3, 16, shared, spread=0.3), 4000
+    pairs = [[element, (element + 9) % len(tables.sizes)] for element in range(0, 40, 7)]
+    problem = problem_of(tables, "sample", draws=draws)
+    assert "regions" in plan("conditioning", problem, 400_000).estimate.reason
+    states = answer("conditioning", problem, memory=400_000).states[0]
+    exact = answer("junction_tree", problem_of(tables, targets=pairs)).beliefs.reshape(-1, 4)
+    seen = [np.bincount(2 * states[:, a] + states[:, b], minlength=4) / draws for a, b in pairs]
+    assert (np.abs(seen - exact) <= 4.5 * np.sqrt(exact * (1 - exact) / draws)).all()
+
+
 def test_a_hopeless_problem_is_declined_without_allocating(compiled):
     problem = problem_of(clumps(np.random.default_rng(3), 1, 70, 0))
     for name in ["junction_tree", "elimination", "conditioning", "bp", "enumeration"]:

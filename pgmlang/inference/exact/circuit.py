@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
-from pgmlang.inference.exact.network import network_of
+from pgmlang.inference.exact.network import asked_of, network_of
 from pgmlang.inference.finite import FiniteProblem
 from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.structure import EliminationTree
@@ -49,7 +49,7 @@ def build_circuit(problem: FiniteProblem, order: Ints, width: int) -> Circuit:
     sizes, element = network.sizes[order], problem.free[order]
     variable = network.position.copy()
     variable[element] = np.arange(count)
-    asked = variable[problem.maximised if problem.task == "max" else problem.targets.elements]
+    asked = variable[asked_of(problem)]
     most_nodes = 2 * (len(scopes) + 2 * count)
     nodes = np.empty((most_nodes, 6), np.int64)
     eliminated_at = np.empty(count, np.int64)

@@ -36,7 +36,7 @@ _SLOWDOWN_IN_LOGS = {"sum": 12, "max": 3, "sample": 12}
 _LEAST_STAGED_COST = STAGE_COST // 2
 _MOST_LANES = 120  # no power of two, so that one lane's entries spread over the cache
 _CACHED_ENTRIES = 1 << 17  # lanes pay only while they all stay in the cache
-_MOST_DRAWN_STATES = 1 << 20  # at a time
+_DRAWN_STATES = 1 << 20  # at a time, if the upward pass is quick
 _THINNING_FACTOR = 3
 
 # Rescale only when the bounds demand it; failing that, after every product; failing that, use logs.
@@ -62,10 +62,13 @@ class Engine:
         variables = len(circuit.sizes)
         self._draws_at_once = int(problem.task == "max")
         if problem.task == "sample":
-            fitting = min(_MOST_DRAWN_STATES, memory // 128) // max(variables, 1)
+            # Each group of draws repeats the upward pass, so it should take longer than that does.
+            states = max(_DRAWN_STATES, int(4 * schedule.cost / _CHOICE_COST))
+            fitting = min(states, memory // 128) // max(variables, 1)
             self._draws_at_once = min(self._draws, max(fitting, 1))
         self._cost = schedule.cost + _CHOICE_COST * self._draws_at_once * variables
         self._lane_bytes = 8 * schedule.room + 16 * self._draws_at_once * variables
+        self._lane_bytes += 8 * int(network_of(problem).belief_start[-1])
         self._first_maximised = circuit.first_chosen if problem.task == "max" else variables
         self._as_matrices, copied = matrix_products(
             circuit.nodes, schedule, self._first_maximised, (memory - self._bytes_for(1)) // 8

@@ -8,7 +8,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
-from pgmlang.inference.exact.network import network_of
+from pgmlang.inference.exact.network import asked_of, network_of
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
 from pgmlang.potentials.matrices import marginal
 from pgmlang.potentials.scaling import log_total
@@ -37,7 +37,7 @@ class _Enumeration:
         belief_start = network_of(problem).belief_start
         log_weight = np.zeros(rows)
         beliefs = np.zeros((rows, belief_start[-1] if problem.task == "sum" else 0))
-        asked = problem.maximised if problem.task == "max" else targets.elements
+        asked = asked_of(problem)
         draws = {"sum": 0, "max": 1, "sample": problem.draws}[problem.task]
         states = np.zeros((rows, draws, len(asked)), np.int64)
         columns: dict[int, list[int]] = {}

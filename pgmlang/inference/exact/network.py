@@ -60,6 +60,11 @@ def elimination_tree(
     return problem.derived(EliminationTree, search)
 
 
+def asked_of(problem: FiniteProblem) -> Ints:
+    """The elements that the answer is about."""
+    return problem.maximised if problem.task == "max" else problem.targets.elements
+
+
 def is_marginal_map(problem: FiniteProblem) -> bool:
     return problem.task == "max" and len(problem.maximised) < len(problem.free)
 
