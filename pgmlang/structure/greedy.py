@@ -24,6 +24,7 @@ _DONE, _TOO_LARGE, _NO_ROOM = 0, 1, 2
 _LATER = 1e30  # scales the scores of elements that must go last
 _REDUCED_DEGREE = 3  # the test for an almost simplicial element takes the square of this
 _SMALL_CLIQUE = 256
+_BYTES_PER_EDGE = 80
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,25 @@ class Rule:
 class Attempt:
     """What one greedy run found."""
 
-    order: Ints | None  # None if it met a clique above the limit
+    order: Ints | None  # None if it stopped early
     reduced: int  # how many of the first steps safe reductions took
     chordal: bool  # it added no edge, so that no order is better
     work: int
 
 
 def greedy_order(
-    sizes: Ints, scopes: Scopes, last: Bools, rule: Rule, noise: Floats, limit: float
+    sizes: Ints,
+    scopes: Scopes,
+    last: Bools,
+    rule: Rule,
+    noise: Floats,
+    limit: float,
+    memory: float = np.inf,
 ) -> Attempt:
-    """Eliminate by `rule`. `noise` has a factor for each element, or is empty."""
+    """Eliminate by `rule`. `noise` has a factor for each element, or is empty.
+
+    It stops at a clique of over `limit` entries, or when its new edges outgrow `memory` bytes.
+    """
     room = 3 * len(scopes.elements) + 64
     while True:
         order, outcome, reduced, added, work = _eliminate.sized(15 * room)(
@@ -61,9 +71,9 @@ def greedy_order(
             float(limit),
             room,
         )
-        if outcome != _NO_ROOM:
-            return Attempt(order if outcome == _DONE else None, reduced, not added, work)
         room *= 3
+        if outcome != _NO_ROOM or room * _BYTES_PER_EDGE > memory:
+            return Attempt(order if outcome == _DONE else None, reduced, not added, work)
 
 
 @inner_kernel
@@ -229,7 +239,7 @@ def _eliminate(
                 one, other = elements[use], elements[earlier]
                 if not edges[_slot(edges, one, other)]:
                     if free_arc == len(arcs):
-                        return order, _NO_ROOM, 0, 0, work
+                        return order, _NO_ROOM, 0, 1, work
                     work += _join(arcs, tallies, edges, stale, free_arc, one, other)
                     free_arc += 2
 
@@ -272,7 +282,7 @@ def _eliminate(
                 work += 1
                 if not edges[_slot(edges, one, other)]:
                     if free_arc == len(arcs):
-                        return order, _NO_ROOM, 0, 0, work
+                        return order, _NO_ROOM, 0, 1, work
                     work += _join(arcs, tallies, edges, stale, free_arc, one, other)
                     free_arc += 2
                     added += 1

@@ -3,7 +3,7 @@
 Times here are predicted from counts of operations, so the same graph always gives the same tree.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _SHARE_WHILE_GAINING, _SHARE_WHEN_STALLED = 0.4, 0.1  # of the time that the bes
 _MOST_SECONDS_A_ROUND = 0.4
 _SLOWDOWN_BEYOND_CACHE, _SLOWDOWN_BEYOND_MEMORY = 5, 10
 _HOPE = 1e8  # the most by which searching has been seen to shrink a first tree
+_LEAST_MEMORY = 2e6
 _FIRST_SWEEPS = 30
 _LARGEST_ANNEALED = 4000  # elements; beyond, sets of bits are too long
 _LARGE, _SAMPLE = 30_000, 8000  # elements in a graph that is sampled first, and in the sample
@@ -48,7 +49,8 @@ def find_tree(
     many `runs` (passes over its entries) or has more than `memory_entries`. It returns None if it
     finds no tree within `give_up_entries`. `most_seconds` limits the improving of the first tree.
     """
-    graph = _Graph(sizes, scopes, np.zeros(len(sizes), np.bool_) if last is None else last)
+    last = np.zeros(len(sizes), np.bool_) if last is None else last
+    graph = _Graph(sizes, scopes, last, max(8 * memory_entries, _LEAST_MEMORY))
     search = _Search(graph, runs, memory_entries, min(give_up_entries, 1e200), most_seconds)
     search.run()
     return search.best if search.entries <= search.give_up_entries else None
@@ -59,9 +61,10 @@ class _Graph:
     sizes: Ints
     scopes: Scopes
     last: Bools
+    memory: float  # bytes for a greedy run
 
     def greedy(self, rule: Rule, noise: Floats, limit: float) -> Attempt:
-        return greedy_order(self.sizes, self.scopes, self.last, rule, noise, limit)
+        return greedy_order(self.sizes, self.scopes, self.last, rule, noise, limit, self.memory)
 
     def tree(self, order: Ints | None, limit: float) -> EliminationTree | None:
         return None if order is None else tree_of(self.sizes, self.scopes, order, limit)
@@ -78,13 +81,13 @@ class _Graph:
         lengths = np.bincount(owners)
         elements = self.scopes.elements[uses[lengths[owners] > 1]]
         scopes = Scopes(starts_of(lengths[lengths > 1]), number[elements])
-        return _Graph(self.sizes[kept], scopes, self.last[kept])
+        return _Graph(self.sizes[kept], scopes, self.last[kept], self.memory)
 
     def after(self, tree: EliminationTree, steps: int) -> "_Graph":
         """What is left after the first steps of `tree`, numbered in its order."""
         hanging = np.flatnonzero(tree.parent[:steps] >= steps)
         scopes = Scopes.joined([self.scopes, tree.cliques.take(hanging)])
-        return _Graph(self.sizes, scopes, self.last).within(tree.order[steps:])
+        return replace(self, scopes=scopes).within(tree.order[steps:])
 
 
 @dataclass

@@ -76,7 +76,7 @@ def test_descent_is_exact_under_any_bound_and_any_room_for_memos(chain, mode, mo
         best = (
             joint_logs(problem_of(tables), ()).max() if count < 4 else best_by_elimination(tables)
         )
-        tree = pseudo_tree.pseudo_tree(tables.sizes, tables.scopes, 0.0)
+        tree = pseudo_tree.pseudo_tree(tables.sizes, tables.scopes, 0.0, PLENTY)
         scopes = Scopes(tables.scopes.start, tree.node_of[tables.scopes.elements])
         bounds = MaxBounds(partition(tree.sizes, scopes, rng.choice([1, 12, 40])), tables.logs)
         list(bounds.fill())

@@ -30,9 +30,9 @@ class PseudoTree:
     clique_entries: Floats  # of the tables that plain elimination would make
 
 
-def pseudo_tree(sizes: Ints, scopes: Scopes, most_seconds: float) -> PseudoTree:
+def pseudo_tree(sizes: Ints, scopes: Scopes, most_seconds: float, memory: float) -> PseudoTree:
     count = len(sizes)
-    tree = find_tree(sizes, scopes, None, 1.0, np.inf, _MOST_ENTRIES, most_seconds)
+    tree = find_tree(sizes, scopes, None, 1.0, memory / 8, _MOST_ENTRIES, most_seconds)
     order = tree.order if tree else Sweep(count, scopes).order
     parent = np.where(tree.parent < 0, count, tree.parent) if tree else np.arange(count) + 1
     parent = np.append(parent, count)

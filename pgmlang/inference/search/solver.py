@@ -20,7 +20,7 @@ from pgmlang.inference.search.satisfy import satisfy
 SECONDS_PER_STEP = 1e-9
 _FIRST_EFFORT, _GROWTH = 4e5, 4
 _WORK_BETWEEN_CHECKS = 4e7
-_LARGEST_PRODUCT = 1 << 23  # keeps each call of a kernel short
+_LARGEST_PRODUCT = 1 << 22  # keeps each call of a kernel short
 _ORDER_SHARE, _MOST_ORDER_WORK, _STEPS_TO_ORDER_A_USE = 0.25, 3e8, 400
 _WORTH_RESTRICTING = 0.97  # of the states; with more left, the zeros stay in the tables
 _MEMO_SHARE = 0.25  # of the memory
@@ -120,7 +120,9 @@ class Solver:
         least = _STEPS_TO_ORDER_A_USE * len(residual.scopes.elements)
         if self._tree is None or least < work < _MOST_ORDER_WORK:
             work = min(work, _MOST_ORDER_WORK)
-            self._tree = pseudo_tree(residual.sizes, residual.scopes, work * SECONDS_PER_STEP)
+            self._tree = pseudo_tree(
+                residual.sizes, residual.scopes, work * SECONDS_PER_STEP, self._memory
+            )
             yield least + work / 2
         return self._tree
 
