@@ -85,10 +85,10 @@ class Findings:
         left = self.value(node.target)
         if node.operator == "~":
             return self._soft(node, left)
-        if not left.expr.random or self._is_part(left):
-            if setting := self._setting(node, left):
-                self._names.check_observable(setting.target, node.span)
-                return setting
+        is_settable = not left.expr.random or self._is_part(left)
+        if is_settable and (setting := self._setting(node, left)):
+            self._names.check_observable(setting.target, node.span)
+            return setting
         if self._names.is_continuous(left.expr):
             raise unobservable(quote(left.span), node.span)
         equal = as_value(compare("==", [left, self.value(node.value)], node.span)).expr

@@ -21,7 +21,7 @@ from pgmlang.semantics.lazy import Lazy
 from pgmlang.semantics.scope import Scope
 from pgmlang.semantics.series import as_value, counting
 from pgmlang.semantics.static import structural
-from pgmlang.semantics.types import BUILT_IN_TYPES
+from pgmlang.semantics.types import BUILT_IN_TYPES, MAX_AXES
 from pgmlang.semantics.values import Axes, Series, Type, Value
 from pgmlang.syntax import tree
 
@@ -59,11 +59,11 @@ def written_cells(node: tree.Node, request: Request, scope: Scope, axes: Axes | 
         raise
 
 
-def _rank(value: Any) -> float | Any:
+def _rank(value: Any) -> int:
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
-        return 1 + _rank(value[0]) if value else math.inf
+        return 1 + _rank(value[0]) if value else MAX_AXES
     return np.ndim(value)
 
 
@@ -130,8 +130,9 @@ class Inputs:
         """Give a meaning to each unknown name that stands alone as an axis."""
         for declaration in self.declarations:
             for axis in declaration.axes:
-                is_name = isinstance(axis, tree.Name) and axis.text not in BUILT_IN_TYPES
-                if is_name and isinstance(axis, tree.Name) and self._scope.is_free(axis.text):
+                if not isinstance(axis, tree.Name) or axis.text in BUILT_IN_TYPES:
+                    continue
+                if not self._scope.owner(axis.text):
                     self._scope.define(axis, partial(self._size, axis))
 
     def _uses(self, name: str) -> Iterator[tuple[tree.Declaration, int]]:
@@ -162,9 +163,13 @@ class Inputs:
         """A type whose states are the labels in its data, and the keys of its axes."""
         labels: set[str] = set()
         for declaration in self.declarations:
-            if isinstance(declaration.type, tree.Name) and declaration.type.text == name.text:
-                if declaration.role == "data":
-                    labels.update(self.cells(declaration).labels())
+            type_ = declaration.type
+            if (
+                declaration.role == "data"
+                and isinstance(type_, tree.Name)
+                and type_.text == name.text
+            ):
+                labels.update(self.cells(declaration).labels())
         for declaration, position in self._uses(name.text):
             is_table = isinstance(declaration.start, tree.Table)
             if is_table or self.supplied(declaration):

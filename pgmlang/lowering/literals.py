@@ -6,21 +6,10 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.errors import ModelError, OptionError
-from pgmlang.base.source import Source
 from pgmlang.graph.queries import Using
 from pgmlang.syntax import tree
-from pgmlang.syntax.parser import parse_algorithm, parse_expression
 
 Evaluate = Callable[[tree.Node], Any]
-
-
-def parse_literal(text: str) -> Any:
-    """Numbers, words, strings, and lists and tables of them."""
-    return python_value(parse_expression(Source("<value>", text)), plain_atom)
-
-
-def parse_using(text: str) -> Using:
-    return using_of(parse_algorithm(Source("<using>", text)), plain_atom)
 
 
 def python_value(node: tree.Node, evaluate: Evaluate) -> Any:

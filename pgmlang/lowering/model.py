@@ -24,6 +24,8 @@ from pgmlang.semantics.series import as_value, check_size
 from pgmlang.syntax import tree
 from pgmlang.syntax.parser import names_in_text, parse_query
 
+_CALLED = (tree.Function, tree.Submodel)
+
 
 @dataclass(frozen=True)
 class Lowered:
@@ -32,13 +34,9 @@ class Lowered:
     names: Namespace
 
 
-def lower(
-    source: Source, folder: Path, inputs: Sources, extra_queries: Sequence[str] = ()
+def lower_model(
+    source: Source, folder: Path, inputs: Sources, extra_queries: Sequence[str]
 ) -> Lowered:
-    """Check a model against its data and build its graph, or raise all its errors.
-
-    `extra_queries` are asked later; here they only count as reading what they name.
-    """
     program = Program(source, folder, inputs)
     scope = program.top.scope
     asked = [s for s in scope.module.file.statements if isinstance(s, tree.Query)]
@@ -142,10 +140,9 @@ def _check_inputs(program: Program, inputs: Sources, extra_queries: Sequence[str
     """Everything declared or supplied is read, and what nothing calls has no unknown names."""
     scope = program.top.scope
     for statement in scope.module.file.statements:
-        if isinstance(statement, tree.Function | tree.Submodel):
-            if statement.name.text not in scope.read:
-                with program.reporting():
-                    scope.pass_over(statement)
+        if isinstance(statement, _CALLED) and statement.name.text not in scope.read:
+            with program.reporting():
+                scope.pass_over(statement)
     declarations = program.inputs.declarations
     mentions = Counter(name.text for name in scope.module.file.names)
     read = scope.read.union(*map(names_in_text, extra_queries))
@@ -176,7 +173,7 @@ def _check_families(program: Program, names: Namespace) -> None:
                 message = (
                     f"this {family.statement} reads a param but no var, so it cannot be fitted"
                 )
-                hint = "write a prior or a likelihood with ~, or make the observations a var with observe"
+                hint = "state it with ~, or make the observations a var with observe"
                 program.errors.append(ModelError(message, family.span, hint))
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pgmlang.base.errors import EvidenceError, near_miss
 from pgmlang.base.source import Span
 from pgmlang.expr.nodes import Expr, Random
@@ -86,10 +88,13 @@ class Namespace:
         return found
 
 
+def is_wholly_observed(variable: Variable) -> bool:
+    values = variable.values
+    return variable.role == "data" and values is not None and not np.isnan(values).any()
+
+
 def _is_free(variable: Variable) -> bool:
-    if variable.role == "data":
-        return variable.values is not None and bool((variable.values != variable.values).any())
-    return variable.role != "deterministic"
+    return variable.role != "deterministic" and not is_wholly_observed(variable)
 
 
 def unobservable(name: str, span: Span | None) -> EvidenceError:

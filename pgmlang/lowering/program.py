@@ -152,9 +152,9 @@ class Program:
                 root = tree.root_name(statement.target)
                 if root and root.text == name and line.is_taken():
                     yield line
-            elif isinstance(statement, tree.For):
-                if name in self.assigned.within(statement.body, block.scope) and line.is_taken():
-                    yield from self._definitions(name, self.body(line))
+            elif isinstance(statement, tree.For) and line.is_taken():
+                is_inside = name in self.assigned.within(statement.body, block.scope)
+                yield from self._definitions(name, self.body(line)) if is_inside else ()
 
     def _plain(self, name: tree.Name, lines: list[Line]) -> Meaning:
         lines = [line for line in lines if line.is_taken()]
@@ -162,12 +162,12 @@ class Program:
             raise _not_taken(name)
         rights = each(self._first_right, lines)
         block = lines[0].block
-        if len(lines) == 1 and self.calls_submodel(lines[0]):
-            # The submodel's own continuous draw becomes the target, so no density is a copy.
-            if variable := own_draw(self._first_use(lines[0]), rights[0]):
-                variable.name, variable.span = block.prefix + name.text, name.span
-                variable.top_level = not block.parent
-                return rights[0]
+        is_one_use = len(lines) == 1 and self.calls_submodel(lines[0])
+        # The submodel's own continuous draw becomes the target, which can then be observed.
+        if is_one_use and (variable := own_draw(self._first_use(lines[0]), rights[0])):
+            variable.name, variable.span = block.prefix + name.text, name.span
+            variable.top_level = not block.parent
+            return rights[0]
         return declarations.declare_plain(name, lines, rights)
 
     def _members(self, line: Line) -> Scope | None:
@@ -312,8 +312,8 @@ def _plate_locals(statements: tree.Block, plate: Span | None = None) -> Iterator
         if isinstance(statement, tree.For):
             yield from _plate_locals(statement.body, statement.span)
         elif plate and isinstance(statement, tree.Assignment):
-            if isinstance(statement.target, tree.Name):
-                yield statement.target.text, plate
+            name = statement.target
+            yield from [(name.text, plate)] if isinstance(name, tree.Name) else ()
 
 
 def _is_definition(line: Line) -> bool:

@@ -1,5 +1,6 @@
 """From the syntax of a query to a `Query`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -53,7 +54,7 @@ class QueryReader:
     def query(self, node: tree.Query, module: Module | None = None) -> Query:
         scope = self.scope_within(self._file_scope, module)
         findings = Findings(self._names, scope)
-        parts = (
+        parts: tuple[Callable[[], dict[str, Any]], ...] = (
             lambda: self._question(node.question, findings, scope),
             lambda: {"evidence": findings.evidence(node.given)},
             lambda: {"interventions": tuple(each(findings.intervention, node.do))},

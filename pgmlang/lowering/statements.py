@@ -8,6 +8,7 @@ from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.lowering.blocks import Block, Line
 from pgmlang.lowering.declarations import check_definable
+from pgmlang.lowering.namespace import is_wholly_observed
 from pgmlang.lowering.places import leading_indices, require_variable, spread
 from pgmlang.lowering.program import Program
 from pgmlang.semantics.dists import Dist
@@ -18,6 +19,8 @@ from pgmlang.semantics.series import as_scalar, as_value
 from pgmlang.semantics.static import Bounder
 from pgmlang.semantics.values import Value, fit_axes, quote, show_domain
 from pgmlang.syntax import tree
+
+_REDUCTIONS = {"factor": "prod", "energy": "sum", "require": "all"}
 
 
 class Emitter:
@@ -74,7 +77,7 @@ class Emitter:
 
     def _weight(self, line: Line, statement: tree.Weighting) -> None:
         word = statement.statement
-        hint = f"reduce it with {dict(factor='prod', energy='sum', require='all')[word]}(...)"
+        hint = f"reduce it with {_REDUCTIONS[word]}(...)"
         value = as_scalar(
             meaning_of(statement.value, line.block.scope), f"what follows {word}", hint
         )
@@ -115,9 +118,7 @@ class Emitter:
             message = f"a vector or a matrix is drawn into whole last axes, which {name} is not"
             raise ModelError(message, target.span, hint)
         law = narrowed(law_for(dist, domain), symbols, count)
-        is_complete = variable.role == "data" and variable.values is not None
-        is_complete = is_complete and not (variable.values != variable.values).any()
-        if law.discrete and domain.number_kind == "real" and not is_complete:
+        if law.discrete and domain.number_kind == "real" and not is_wholly_observed(variable):
             message = f"{name} is {domain.kind}, but its distribution is discrete"
             raise ModelError(message, span, "declare it with an integer type")
         plate += loops

@@ -158,7 +158,7 @@ def arm_selector(
         unreached[:] = False  # a lone word has no type to say what else it might have been
     errors = [
         ModelError("this arm is never reached", arms[k][0][1], hint)
-        for k in np.flatnonzero(unreached)
+        for k in np.flatnonzero(unreached).tolist()
     ]
     if len(gaps) and all(case.certain for case in cases):
         errors.append(_no_arm(cases, gaps, span))

@@ -131,7 +131,9 @@ def _index(node: tree.Index, scope: Scope) -> Meaning:
 
 def _slice(node: tree.Slice, scope: Scope) -> Meaning:
     parts = (node.start, node.stop, node.step)
-    return indexing.Slice(node.span, *(p and as_value(meaning_of(p, scope)) for p in parts))
+    return indexing.Slice(
+        node.span, *(as_value(meaning_of(p, scope)) if p else None for p in parts)
+    )
 
 
 def _conditional(node: tree.Conditional, scope: Scope) -> Meaning:

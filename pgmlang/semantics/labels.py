@@ -82,8 +82,8 @@ def _stranger(text: str, value: Value, domain: Domain) -> Error:
 def _spelt(value: Value, domain: Domain) -> Value:
     """Literal numbers as the labels that they spell, such as 12 for "12"."""
     text = value.span.text
-    if isinstance(value.expr, Constant) and not text.isidentifier() or text in ("true", "false"):
-        assert isinstance(value.expr, Constant)
+    is_name = text.isidentifier() and text not in ("true", "false")
+    if isinstance(value.expr, Constant) and not is_name:
         numbers, positions = np.unique(value.expr.value, return_inverse=True)
         texts = [text] if text in domain.positions else list(map(spell, numbers.tolist()))
         words = {text: Word(value.span, None) for text in texts}

@@ -21,8 +21,17 @@ from pgmlang.semantics.values import (
 )
 
 _OPERATIONS = {
-    **{"*": "mul", "/": "div", "//": "floordiv", "%": "mod", "^": "pow"},
-    **{"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"},
+    "*": "mul",
+    "/": "div",
+    "//": "floordiv",
+    "%": "mod",
+    "^": "pow",
+    "==": "eq",
+    "!=": "ne",
+    "<": "lt",
+    "<=": "le",
+    ">": "gt",
+    ">=": "ge",
 }
 
 
@@ -50,7 +59,7 @@ def chain(operands: Sequence[Meaning], operators: Sequence[str], span: Span) -> 
     if first in ("and", "or"):
         return operate(first, operands, span, as_condition)
     if first == "^":
-        return operate("pow", operands, span, _power_operand)
+        return operate("pow", operands, span, partial(_power_operand, span))
     if first in ("+", "-"):
         signed = zip(("+", *operators), operands, strict=True)
         terms = each(lambda t: t[1] if t[0] == "+" else unary("-", t[1], t[1].span), signed)
@@ -68,10 +77,10 @@ def chain(operands: Sequence[Meaning], operators: Sequence[str], span: Span) -> 
     return factors[0] if len(factors) == 1 else operate("mul", factors, span)
 
 
-def _power_operand(value: Value) -> Expr:
+def _power_operand(span: Span, value: Value) -> Expr:
     if as_number(value).kind == "bool":
         hint = "^ is a power; exclusive or is written a != b"
-        raise ModelError("^ does not apply to true or false", value.span, hint)
+        raise ModelError("^ does not apply to true or false", span, hint)
     return value.expr
 
 

@@ -69,7 +69,9 @@ class Scope:
         self.read: set[str] = set()
         self.may_be_hidden = False
         # In a query, every variable of the graph can be named.
-        self.fallback: Callable[[tree.Name], Meaning | None] | None = parent and parent.fallback
+        self.fallback: Callable[[tree.Name], Meaning | None] | None = (
+            parent.fallback if parent else None
+        )
         self.fallback_names: Iterable[str] = parent.fallback_names if parent else ()
 
     def child(self) -> "Scope":
@@ -87,10 +89,6 @@ class Scope:
         while scope and text not in scope.names:
             scope = scope.parent
         return scope
-
-    def is_free(self, text: str) -> bool:
-        owner = self.owner(text)
-        return owner is None or owner.may_be_hidden
 
     def closure(self, name: tree.Name) -> Closure | None:
         """The function or submodel of this name, without working out anything else."""

@@ -84,8 +84,8 @@ class _Parser:
         states = [first_states[start]]
         stack: list[tuple[Any, int]] = []  # each part's value, and where it starts
         read_to = 0
-        for self.token in self.tokens:
-            kind, token_start, token_end, _ = self.token
+        for token in self.tokens:
+            kind, token_start, token_end, _ = self.token = token
             word = text[token_start:token_end]
             if kind == "WORD":
                 kind = word if word in moves[states[-1]] else "NAME"
