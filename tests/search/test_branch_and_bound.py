@@ -84,6 +84,7 @@ def test_descent_is_exact_under_any_bound_and_any_room_for_memos(chain, mode, mo
         if bounds.total == -np.inf:
             continue
         descent = Descent(tree, bounds, np.inf, 1e-11, memos=int(rng.choice([2, 4096])))
+        list(descent.clear_memos())
         while not descent.finished:
             descent.candidate()
             descent.advance(int(rng.integers(1, 20_000)))

@@ -6,10 +6,12 @@ subtrees are solved before its largest. So reaching the end of a *spine*, a path
 children, improves the solution of the subtree at its head, and only heads need to keep solutions.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints, starts_of
-from pgmlang.inference.search.mini_buckets import MaxBounds
+from pgmlang.inference.search.mini_buckets import BucketArrays, MaxBounds
 from pgmlang.inference.search.pseudo_tree import PseudoTree
 from pgmlang.potentials.kernels import inner_kernel, lean_kernel
 
@@ -23,7 +25,8 @@ _ALLOWANCE, _LEAST, _SPENT = range(3)
 # The columns of `memos`, each a lower bound on a subtree's loss in one context.
 _MEMO_KEY, _MEMO_OWNER = range(2)  # the owner holds the node, and above it the work that it took
 _NODE_BITS = 32
-_WORTH_A_MEMO = 150
+_WORTH_A_MEMO = 150  # steps
+_MEMOS_AT_ONCE = 1 << 19
 
 
 class Descent:
@@ -59,18 +62,25 @@ class Descent:
         self._sums = np.zeros((count, 3))
         self._sums[0, _ALLOWANCE] = allowance
         slots = 1 << max(memos, 2).bit_length() - 1
-        self._memos, self._memo_losses = np.zeros((slots, 2), np.int64), np.zeros(slots)
+        self._memos, self._memo_losses = np.empty((slots, 2), np.int64), np.empty(slots)
         self._node, self._work = 0, 0
 
     @property
     def finished(self) -> bool:
         return self._node < 0
 
+    def clear_memos(self) -> Iterator[int]:
+        """Prepare to search, in pieces because the first touch of much memory can take seconds."""
+        for first in range(0, len(self._memos), _MEMOS_AT_ONCE):
+            piece = slice(first, first + _MEMOS_AT_ONCE)
+            self._memos[piece], self._memo_losses[piece] = 0, 0.0
+            yield self._memos[piece].size
+
     def advance(self, work: int) -> int:
         """Search on for about `work` steps, and return how many it took."""
         before, contexts = self._work, self._tree.contexts
         self._node, self._work = _search.sized(work)(
-            self._tables(),
+            self._bounds.arrays,
             contexts.start,
             contexts.elements,
             self._nodes,
@@ -99,29 +109,12 @@ class Descent:
         unknown = np.flatnonzero((index >= known) | (nodes[:, _NEXT_SEARCHED] != index))
         work = 5 * len(self._bounds.buckets.scopes.elements)
         losses = np.empty(self._tree.sizes.max())
-        _choose_greedily.sized(work)(self._tables(), unknown, states, losses)
+        _choose_greedily.sized(work)(self._bounds.arrays, unknown, states, losses)
         return states[self._tree.node_of]
-
-    def _tables(self) -> "_Tables":
-        buckets = self._bounds.buckets
-        return (
-            buckets.sizes,
-            buckets.scopes.start,
-            buckets.scopes.elements,
-            buckets.value_start,
-            buckets.member_start,
-            buckets.members,
-            buckets.first_message,
-            self._bounds.logs,
-            self._bounds.peaks,
-        )
-
-
-_Tables = tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Floats, Floats]
 
 
 @inner_kernel
-def _weigh_states(tables: _Tables, node: int, states: Ints, losses: Floats) -> int:
+def _weigh_states(tables: BucketArrays, node: int, states: Ints, losses: Floats) -> int:
     """Fill in the loss of each state of a node, given the states above it. Returns the work."""
     sizes, start, elements, value_start, member_start, members, first_message, logs, peaks = tables
     promised, work = peaks[node], 20
@@ -156,7 +149,7 @@ def _least(losses: Floats, size: int) -> int:
 
 
 @lean_kernel
-def _choose_greedily(tables: _Tables, chosen: Ints, states: Ints, losses: Floats) -> None:
+def _choose_greedily(tables: BucketArrays, chosen: Ints, states: Ints, losses: Floats) -> None:
     for node in chosen:
         _weigh_states(tables, node, states, losses)
         states[node] = _least(losses, tables[0][node])
@@ -175,7 +168,7 @@ def _memo_slot(memos: Ints, node: int, key: int) -> int:
 
 @lean_kernel
 def _search(
-    tables: _Tables,
+    tables: BucketArrays,
     context_start: Ints,
     contexts: Ints,
     nodes: Ints,

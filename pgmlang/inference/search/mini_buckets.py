@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from pgmlang.potentials.kernels import inner_kernel, lean_kernel
 
 _WORK_BETWEEN_CHECKS = 5e7
 _BLOCK = 512  # entries whose offsets are tabulated, unless one element has more states
+
+BucketArrays: TypeAlias = tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +88,17 @@ class MaxBounds:
         self.logs = np.empty(buckets.bytes // 8)
         self.logs[: len(logs)] = logs
         self.peaks = np.zeros(len(buckets.sizes))  # what each bucket took out of its messages
+        self.arrays: BucketArrays = (
+            buckets.sizes,
+            buckets.scopes.start,
+            buckets.scopes.elements,
+            buckets.value_start,
+            buckets.member_start,
+            buckets.members,
+            buckets.first_message,
+            self.logs,
+            self.peaks,
+        )
 
     @property
     def total(self) -> float:
@@ -100,17 +114,9 @@ class MaxBounds:
         for end, first in zip(ends[:-1].tolist(), ends[1:].tolist(), strict=True):
             work = float(buckets.work[first:end].sum())
             _maximise_buckets.sized(work)(
-                buckets.sizes,
-                buckets.scopes.start,
-                buckets.scopes.elements,
-                buckets.value_start,
-                buckets.member_start,
-                buckets.members,
-                buckets.first_message,
+                self.arrays,
                 first,
                 end,
-                self.logs,
-                self.peaks,
                 np.empty((most_parts, 3), np.int64),
                 np.empty((most_parts + 1) * most_states),
                 np.zeros((2, len(buckets.sizes)), np.int64),
@@ -206,23 +212,16 @@ def _widen(
 
 @lean_kernel
 def _maximise_buckets(
-    sizes: Ints,
-    start: Ints,
-    elements: Ints,
-    value_start: Ints,
-    member_start: Ints,
-    members: Ints,
-    first_message: Ints,
+    tables: BucketArrays,
     first: int,
     end: int,
-    logs: Floats,
-    peaks: Floats,
     views: Ints,
     scratch: Floats,
     loops: Ints,
     offsets: Ints,
 ) -> None:
     """Eliminate the nodes `first..<end`. Products lie after the last message, the node slowest."""
+    sizes, start, elements, value_start, member_start, members, first_message, logs, peaks = tables
     for node in range(end - 1, first - 1, -1):
         size, earliest = sizes[node], first_message[node + 1]
         parts, free = first_message[node] - earliest, value_start[len(value_start) - 1]

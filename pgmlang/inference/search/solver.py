@@ -17,7 +17,7 @@ from pgmlang.inference.search.pseudo_tree import PseudoTree, pseudo_tree
 from pgmlang.inference.search.residual import Residual, Shifter
 from pgmlang.inference.search.satisfy import satisfy
 
-SECONDS_PER_STEP = 1e-9
+SECONDS_PER_STEP = 1.3e-9
 _FIRST_EFFORT, _GROWTH = 4e5, 4
 _WORK_BETWEEN_CHECKS = 4e7
 _LARGEST_PRODUCT = 1 << 22  # keeps each call of a kernel short
@@ -139,7 +139,7 @@ class Solver:
         memos = min((self._memory - buckets.bytes) / BYTES_PER_MEMO, left / _STEPS_PER_MEMO)
         descent = Descent(tree, bounds, bound - self._floor, self._tolerance, int(memos))
         self._offer(residual.whole(descent.candidate()))
-        yield 0
+        yield from descent.clear_memos()
         while left > 0:
             work = descent.advance(int(min(left, _WORK_BETWEEN_CHECKS)) + 1)
             left -= work
