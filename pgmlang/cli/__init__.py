@@ -1,5 +1,7 @@
 """The `pgmlang` command."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +15,10 @@ from pgmlang.cli.commands import commands
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if arguments is None:
+        # The process is ours. Collecting cycles among modules, as they load and at exit, is waste.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         status = commands.main(arguments, "pgmlang", standalone_mode=False)
         sys.stdout.flush()

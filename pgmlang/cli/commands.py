@@ -110,6 +110,32 @@ def check(**arguments: Any) -> None:
     explaining.check(Options(**arguments))
 
 
+@commands.command(epilog=_examples("convert asia.bif asia.pgm", "convert model.pgm model.xdsl"))
+@click.argument("source", type=_FILE, metavar="IN")
+@click.argument("destination", type=_FILE, metavar="OUT")
+@_all_of(_inputs, _json)
+def convert(
+    source: Path,
+    destination: Path,
+    data: tuple[Path, ...],
+    settings: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Rewrite a model in the format that OUT's ending names."""
+    from pgmlang.api.convert import convert
+    from pgmlang.cli import console
+    from pgmlang.cli.job import sources_of
+    from pgmlang.cli.output import refuse_overwriting
+    from pgmlang.report.files import json_bytes
+
+    refuse_overwriting(destination, [source])
+    with console.progress(f"converting {source.name}"):
+        convert(source, destination, sources_of(data, settings))
+    console.notify(f"wrote {destination}")
+    if as_json:
+        console.write(json_bytes({"output": str(destination)}) + b"\n")
+
+
 @commands.command(epilog=_examples("algorithms", "algorithms junction_tree"))
 @click.argument("names", nargs=-1)
 @_json

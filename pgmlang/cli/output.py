@@ -16,11 +16,15 @@ def output_suffix(path: Path, known: Collection[str]) -> str:
     return suffix
 
 
+def refuse_overwriting(path: Path, inputs: Sequence[Path]) -> None:
+    if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise OptionError(f"{path} is also an input", hint="give the output another name")
+
+
 @contextmanager
 def output_file(path: Path, inputs: Sequence[Path]) -> Iterator[Callable[[bytes], object]]:
     """A function that writes to `path`, which changes only if the block ends without error."""
-    if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
-        raise OptionError(f"{path} is also an input", hint="give --output another name")
+    refuse_overwriting(path, inputs)
     with atomic_output(path) as file:
         if path.suffix.lower() != ".gz":
             yield file.write

@@ -38,7 +38,7 @@ class Field:
         spelt = ([spell(label) for label in axis] for axis in self.indices)
         for labels in product(*spelt):
             element = f"{self.name}[{', '.join(labels)}]" if labels else self.name
-            for state in self.states or [None]:
+            for state in self.states or (None,):
                 yield element, state
 
 

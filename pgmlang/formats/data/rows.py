@@ -104,9 +104,9 @@ class _Layout:
         self._refuse_slips(table, names)
 
     def _refuse_slips(self, table: Table, names: _Names) -> None:
-        for name in self.skipped:
-            import difflib
+        import difflib
 
+        for name in self.skipped:
             alike = difflib.get_close_matches(fold(name), names.by_folded, 1, _SLIP_LIKENESS)
             meant = [found for key in alike for found in names.by_folded[key]]
             if meant and meant[0] not in self.variables:

@@ -93,8 +93,6 @@ class Sources:
         table = self._files[source]
         if isinstance(table, DataError):
             raise table
-        if not table.complete and any(table.find(name) is not None for name in self._wanted):
-            table = self._files[source] = read_table(source, self._wanted)
         return table
 
 

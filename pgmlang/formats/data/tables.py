@@ -32,7 +32,6 @@ class Table(ABC):
         self.names = names
         self.rows = rows  # where known without reading a column
         self.notation = Notation()
-        self.complete = True  # false if the rows were skipped, as no wanted name was in the file
 
     @abstractmethod
     def column(self, index: int) -> Values: ...
@@ -132,7 +131,6 @@ class CsvTable(Table):
 
     def __init__(self, path: Path, header: Header, blocks: Iterable[Block]) -> None:
         super().__init__(str(path), header.names[: header.width])
-        self.complete = bool(header.hits)
         self._pieces: list[list[str]] = []
         self._numbers: list[Sequence[int]] = []
         characters = 0
