@@ -9,6 +9,7 @@ from typing import Any
 import pgmlang
 from benchmarks.harness import Row, best_seconds, check_agreement, mean_row
 from benchmarks.inputs import Inputs, NetworkFile
+from pgmlang.formats.networks import read_network
 
 _TOLERANCE = 1e-5  # pyAgrum reads a file's numbers in single precision
 _MOST_PEER_ENTRIES = 1.5e8  # beyond this pyAgrum needs several gigabytes
@@ -103,9 +104,11 @@ def _batched(pair: _Pair) -> Row:
 
 
 def _pairs(inputs: Inputs) -> Iterator[_Pair]:
-    for pair in map(_Pair, inputs.bayesian):
-        if pair.net.size() >= _FEWEST_VARIABLES and pair.peer_entries <= _MOST_PEER_ENTRIES:
-            yield pair
+    for network in inputs.bayesian:
+        if len(read_network(network.path).names) >= _FEWEST_VARIABLES:
+            pair = _Pair(network)
+            if pair.peer_entries <= _MOST_PEER_ENTRIES:
+                yield pair
 
 
 def _with_mean(rows: Iterator[Row], least: float) -> Iterator[Row]:

@@ -30,11 +30,11 @@ def clumps(rng, count, size, shared, spread=1.0, zeros=0.0):
     return tables_of([2] * (count * step + shared), scopes, logs)
 
 
-def strip(rng, width, length):
-    ids = np.arange(width * length).reshape(length, width)
-    scopes = [*zip(ids[:-1].flat, ids[1:].flat, strict=True)]
-    scopes += zip(ids[:, :-1].flat, ids[:, 1:].flat, strict=True)
-    return tables_of([2] * ids.size, scopes, rng.normal(size=(len(scopes), 2, 2)))
+def band(rng, width, length):
+    scopes = [
+        (last - gap, last) for last in range(length) for gap in range(1, min(width, last) + 1)
+    ]
+    return tables_of([2] * length, scopes, rng.normal(size=(len(scopes), 2, 2)))
 
 
 def tightest(name, problem, memory):
@@ -59,9 +59,10 @@ def test_conditioning_is_exact_at_the_least_memory(task, compiled):
 
 
 @pytest.mark.parametrize("task", ["sum", "max", "sample"])
-def test_recomputing_from_separators_changes_nothing(task, compiled):
-    problem = problem_of(strip(np.random.default_rng(0), 12, 40), task, draws=1)
-    memory = plan("junction_tree", problem).estimate.bytes // 3
+@pytest.mark.parametrize(("length", "part"), [(40, 3), (1000, 40)])
+def test_recomputing_from_separators_changes_nothing(length, part, task, compiled):
+    problem = problem_of(band(np.random.default_rng(0), 12, length), task, draws=1)
+    memory = plan("junction_tree", problem).estimate.bytes // part
     assert plan("junction_tree", problem, memory).estimate.notes
     tight, roomy = answer("junction_tree", problem, memory=memory), answer("junction_tree", problem)
     assert tight.log_weight == roomy.log_weight

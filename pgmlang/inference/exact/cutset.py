@@ -60,7 +60,7 @@ def choose_cases(
                     seconds = cases.seconds * (1 if roomy else _WORTH_OF_ROOM_FOR_TWO)
                     if seconds < least:
                         best, least = cases, seconds
-                    if roomy and engine.schedule.thinning == 1:
+                    if roomy and not engine.schedule.recomputes:
                         return best
                     if roomy:
                         break

@@ -103,7 +103,7 @@ def _propose(problem: FiniteProblem, request: Request, premise: str = "") -> Fin
     estimate = estimate_of(
         problem, tree, f"{premise}; {_method(problem)}", engine.seconds, engine.bytes
     )
-    if engine.schedule.thinning > 1:
+    if engine.schedule.recomputes:
         estimate.notes.append(
             "memory is short, so only some separators are kept and the rest is recomputed"
         )

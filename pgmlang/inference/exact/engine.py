@@ -1,8 +1,10 @@
 """Costs and runs a schedule: groups the rows of evidence, and chooses between weights and logs."""
 
 import copy
+import math
 from collections.abc import Iterator
 from functools import cached_property
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
@@ -37,11 +39,11 @@ _LEAST_STAGED_COST = STAGE_COST // 2
 _MOST_LANES = 120  # no power of two, so that one lane's entries spread over the cache
 _CACHED_ENTRIES = 1 << 17  # lanes pay only while they all stay in the cache
 _DRAWN_STATES = 1 << 20  # at a time, if the upward pass is quick
-_THINNING_FACTOR = 3
+_ALLOWANCES = (math.inf, 0.6, 0.4, 0.25, 0.15, 0.09, 0.05)  # parts of the memory
 
 # Rescale only when the bounds demand it; failing that, after every product; failing that, use logs.
 _ATTEMPTS = ((False, 300.0), (False, 0.0), (True, 0.0))
-_NO_UNIFORMS = np.zeros((0, 0, 0))
+_NO_UNIFORMS, _NO_BELIEFS = np.zeros((0, 0, 0)), np.zeros((0, 0))
 
 
 class Engine:
@@ -123,77 +125,66 @@ class Engine:
         evidence = np.ascontiguousarray(evidence, np.int64)
         result = empty_result(self.problem, rows, self._draws if draws is None else draws)
         if rows == 1:
-            self._answer(evidence, result, slice(1), context)
+            self._answer(evidence, result, slice(1), np.empty(self.schedule.room), context)
             return result
         lanes = self._lanes
         rows_per_turn = lanes * max(1, int(STAGE_COST / 4 / (lanes * self._cost + 1)))
+        idle: SimpleQueue[Floats] = SimpleQueue()  # used memory is quicker than fresh
 
         def answer_from(first: int, portion: Context) -> None:
+            try:
+                work = idle.get_nowait()
+            except Empty:
+                work = np.empty(min(lanes, rows) * self.schedule.room)
             for row in range(first, min(first + rows_per_turn, rows), lanes):
-                self._answer(evidence, result, slice(row, row + lanes), portion)
+                self._answer(evidence, result, slice(row, row + lanes), work, portion)
+            idle.put(work)
 
         for _ in share(answer_from, range(0, rows, rows_per_turn), self.most_at_once, context):
             pass
         return result
 
-    def _answer(self, evidence: Ints, result: FiniteResult, rows: slice, context: Context) -> None:
+    def _answer(
+        self, evidence: Ints, result: FiniteResult, rows: slice, work: Floats, context: Context
+    ) -> None:
         """Fill in the result for one group of rows."""
-        evidence, log_weight, asked = evidence[rows], result.log_weight[rows], self.circuit.asked
-        if result.states is None:
-            assert result.beliefs is not None
-            self._pass(evidence, log_weight, result.beliefs[rows], _NO_UNIFORMS, context)
-            return
-        beliefs = np.empty((0, 0))
-        if self.problem.task == "max":
-            states = self._pass(evidence, log_weight, beliefs, _NO_UNIFORMS, context)
-            result.states[rows] = states[:, 0, asked]
-            return
-        generator, draws = context.generator(rows.start or 0), result.states.shape[1]
-        for first in range(0, max(draws, 1), max(self._draws_at_once, 1)):
-            count = min(self._draws_at_once, draws - first)
-            uniforms = generator.random((len(evidence), count, len(self.circuit.sizes)))
-            states = self._pass(evidence, log_weight, beliefs, uniforms, context)
-            del uniforms  # so that two large arrays are the most held at once
-            result.states[rows, first : first + count] = states[:, :, asked]
-            del states
-            context.checkpoint((first + count) / max(draws, 1))
+        evidence, log_weight, circuit = evidence[rows], result.log_weight[rows], self.circuit
+        beliefs = _NO_BELIEFS if result.beliefs is None else result.beliefs[rows]
+        address, spans = np.empty((2, len(circuit.nodes)), np.int64), np.empty(len(circuit.nodes))
 
-    def _pass(
-        self,
-        evidence: Ints,
-        log_weight: Floats,
-        beliefs: Floats,
-        uniforms: Floats,
-        context: Context,
-    ) -> Ints:
-        """Go through the schedule once, and return the states that it chose."""
-        code, lanes, nodes = self._code, len(evidence), len(self.circuit.nodes)
-        largest, cost = lanes * self.schedule.largest, lanes * self._cost
-        stages = self._stages if self._cost >= _LEAST_STAGED_COST else None
-        draws = uniforms.shape[1] if len(uniforms) else self._draws_at_once
-        states = np.zeros((lanes, draws, len(self.circuit.sizes)), np.int64)
-        work, address = np.empty(lanes * self.schedule.room), np.empty((2, nodes), np.int64)
-        spans = np.empty(nodes)
-        for in_logs, slack in _ATTEMPTS:
-            run = Run(
-                evidence,
-                uniforms,
-                in_logs,
-                slack,
-                work,
-                address,
-                spans,
-                log_weight,
-                beliefs,
-                states,
-            )
-            log_weight.fill(0.0)
-            if stages is None:
-                if run_whole(code, run, largest, cost):
+        def one_pass(draws: int, uniforms: Floats) -> Ints:
+            states = np.zeros((len(evidence), draws, len(circuit.sizes)), np.int64)
+            for in_logs, slack in _ATTEMPTS:
+                log_weight.fill(0.0)
+                answers = log_weight, beliefs, states
+                if self._follow(
+                    Run(evidence, uniforms, in_logs, slack, work, address, spans, *answers), context
+                ):
                     break
-            elif run_stages(code, run, largest, stages, self._threads(context), context):
-                break
-        return states
+            return states
+
+        if result.states is None:
+            one_pass(0, _NO_UNIFORMS)
+        elif self.problem.task == "max":
+            result.states[rows] = one_pass(1, _NO_UNIFORMS)[:, 0, circuit.asked]
+        else:
+            generator, draws = context.generator(rows.start or 0), result.states.shape[1]
+            for first in range(0, max(draws, 1), max(self._draws_at_once, 1)):
+                count = min(self._draws_at_once, draws - first)
+                shape = len(evidence), count, len(circuit.sizes)
+                some = slice(first, first + count)
+                result.states[rows, some] = one_pass(count, generator.random(shape))[
+                    ..., circuit.asked
+                ]
+                context.checkpoint()
+
+    def _follow(self, run: Run, context: Context) -> bool:
+        """Go through the schedule, or return False if the numbers need a safer attempt."""
+        lanes = len(run.evidence)
+        largest = lanes * self.schedule.largest
+        if self._cost < _LEAST_STAGED_COST:
+            return run_whole(self._code, run, largest, lanes * self._cost)
+        return run_stages(self._code, run, largest, self._stages, self._threads(context), context)
 
     def _threads(self, context: Context) -> int:
         """All that there are, if the memory has room for their buffers."""
@@ -240,12 +231,11 @@ def engines_by_memory(
     problem: FiniteProblem, circuit: Circuit, sizes: Ints, memory: int, cutset: Ints = NO_INTS
 ) -> Iterator[Engine]:
     """Engines that keep fewer and fewer tables for the downward pass, and recompute the rest."""
-    thinning = 1
-    while thinning == 1 or (len(circuit.asked) and thinning**2 <= len(circuit.nodes)):
-        yield Engine(
-            problem, circuit, schedule_of(problem, circuit, sizes, thinning), memory, cutset
-        )
-        thinning *= _THINNING_FACTOR
+    for part in _ALLOWANCES if len(circuit.asked) else _ALLOWANCES[:1]:
+        schedule = schedule_of(problem, circuit, sizes, part * max(memory, 1) / 8)
+        if schedule.cost == math.inf:
+            return
+        yield Engine(problem, circuit, schedule, memory, cutset)
 
 
 def empty_result(problem: FiniteProblem, rows: int, draws: int) -> FiniteResult:

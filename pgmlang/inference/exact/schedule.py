@@ -1,10 +1,12 @@
 """Orders a circuit's work as instructions, and places each table in one block of memory."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Ints
+from pgmlang.inference.exact.arena import HEAD, HIGHEST, allocate, new_holes, release
 from pgmlang.inference.exact.circuit import END, FIRST, ONES, PARENT, SECOND, SOURCE, START, Circuit
 from pgmlang.inference.exact.network import network_of
 from pgmlang.inference.finite import FiniteProblem
@@ -19,16 +21,15 @@ COMPUTE, RECOMPUTE, GRADIENT, BELIEF, CHOOSE = range(5)
 ENTRIES = 0
 VISITS = 1  # entries of the product that makes the node, before it is reduced
 _WANTED = 2  # whether the downward pass comes here
-_KEPT = 3  # whether the upward pass leaves its table for the downward one
+_READ_AGAIN = 3  # whether it then reads the children's tables
 _HELD_AT = 4  # the address of its table, or -1
 _GRADIENT_AT = 5
 _FIRST_GUEST = 6  # the first target whose belief is read here, or -1
-_COST = 7  # of reaching it on the way down, and later of recomputing it
+_SAVING = 7  # the entries that must be remade if its table is dropped; 0 once it is to be kept
 _STACK = 8
 
 INSTRUCTION_COST = 250  # the entries that take as long as starting an instruction
-_MOST_HOLES = 32
-_ENDLESS = 1 << 62
+_MOST_PASSES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +44,25 @@ class Schedule:
     room: int  # the most entries held at once
     cost: float  # the entries visited, with an allowance for each instruction
     largest: int  # the most work in one instruction
-    thinning: int
+    recomputes: bool
 
 
 def schedule_of(
-    problem: FiniteProblem, circuit: Circuit, sizes: Ints, thinning: int = 1, downward: bool = True
+    problem: FiniteProblem,
+    circuit: Circuit,
+    sizes: Ints,
+    allowance: float = math.inf,
+    downward: bool = True,
 ) -> Schedule:
-    """A `thinning` over 1 keeps only tables that save recomputing that many times their size."""
+    """Each level of recomputing keeps `allowance` entries. If that is too few, the cost is inf."""
     nodes, scopes = circuit.nodes, network_of(problem).scopes
     first_target = len(problem.factors) + len(problem.given)
     beliefs = downward and problem.task == "sum"
     targets = len(problem.targets) if beliefs else 0
     facts = np.empty((9, len(nodes)), np.int64)
     guests = np.empty((2, targets), np.int64)
-    instructions = np.empty((3 * len(nodes) + targets, 4), np.int64)
+    passes = 2 if allowance == math.inf else _MOST_PASSES
+    instructions = np.empty((passes * len(nodes) + targets + 1, 4), np.int64)
     count, room, work, largest = _schedule.sized(100 * len(nodes))(
         nodes,
         circuit.variables,
@@ -66,14 +72,14 @@ def schedule_of(
         scopes.start[first_target:],
         first_target,
         beliefs,
-        thinning,
+        allowance,
         facts,
         guests,
         np.empty(len(sizes), np.int64),
-        np.empty((_MOST_HOLES + 1, 2), np.int64),
+        new_holes(),
         instructions,
     )
-    cost = float(work) + INSTRUCTION_COST * int(count)
+    cost = float(work) + INSTRUCTION_COST * int(count) if count < len(instructions) else math.inf
     facts.resize((VISITS + 1, len(nodes)), refcheck=False)  # give back the rest
     entries, visits = facts[ENTRIES], facts[VISITS]
     return Schedule(
@@ -85,7 +91,7 @@ def schedule_of(
         int(room),
         cost,
         int(largest),
-        thinning,
+        allowance < math.inf,
     )
 
 
@@ -99,7 +105,7 @@ def _schedule(
     target_start: Ints,
     first_target: int,
     beliefs: bool,
-    thinning: int,
+    allowance: float,
     facts: Ints,
     guests: Ints,
     cheapest: Ints,
@@ -121,13 +127,19 @@ def _schedule(
             _want(nodes, facts, eliminated_at[variable])
     if beliefs:
         _choose_hosts(nodes, variables, target_start, first_target, facts, guests, cheapest)
-    _choose_kept(nodes, facts, beliefs, thinning)
-    count = _write_instructions(nodes, facts, guests, beliefs, holes, instructions)
+    for node in range(len(nodes)):
+        first, second = nodes[node, FIRST], nodes[node, SECOND]
+        facts[_SAVING, node], facts[_READ_AGAIN, node] = facts[ENTRIES, node], 0
+        if first >= 0:
+            facts[_SAVING, node] += facts[_SAVING, first] + facts[_SAVING, second]
+            either_wanted = facts[_WANTED, first] | facts[_WANTED, second]
+            facts[_READ_AGAIN, node] = either_wanted if beliefs else facts[_WANTED, node]
+    count = _write_instructions(nodes, facts, guests, beliefs, allowance, holes, instructions)
     work, largest = 0.0, 0
     for index in range(count):
         work += instructions[index, WORK]
         largest = max(largest, instructions[index, WORK])
-    return count, holes[0, 1], work, largest
+    return count, holes[HEAD, HIGHEST], work, largest
 
 
 @inner_kernel
@@ -149,7 +161,7 @@ def _choose_hosts(
 ) -> None:
     """Read each variable's belief from the table of it that adds least to the downward pass."""
     host, next_guest = guests[0], guests[1]
-    cost, entries = facts[_COST], facts[ENTRIES]
+    cost, entries = facts[_SAVING], facts[ENTRIES]  # a row that is not yet in use
     for variable in range(len(cheapest)):
         cheapest[variable] = -1
     for node in range(len(nodes) - 1, -1, -1):
@@ -171,71 +183,60 @@ def _choose_hosts(
 
 
 @inner_kernel
-def _is_read_going_down(nodes: Ints, facts: Ints, beliefs: bool, node: int) -> bool:
-    parent = nodes[node, PARENT]
-    if parent < 0:
-        return bool(facts[_WANTED, node] > 0)
-    if beliefs:
-        return bool(
-            facts[_WANTED, nodes[parent, FIRST]] + facts[_WANTED, nodes[parent, SECOND]] > 0
-        )
-    return bool(facts[_WANTED, parent] > 0)
-
-
-@inner_kernel
-def _choose_kept(nodes: Ints, facts: Ints, beliefs: bool, thinning: int) -> None:
-    for node in range(len(nodes)):
-        spared = facts[ENTRIES, node]
-        if nodes[node, FIRST] >= 0:
-            spared += facts[_COST, nodes[node, FIRST]] + facts[_COST, nodes[node, SECOND]]
-        # Below a table that the downward pass does not enter there is nothing else to start from.
-        worth_it = spared >= thinning * facts[ENTRIES, node] or nodes[node, PARENT] < 0
-        worth_it |= nodes[node, FIRST] >= 0 and not facts[_WANTED, node]
-        facts[_KEPT, node] = worth_it and _is_read_going_down(nodes, facts, beliefs, node)
-        facts[_COST, node] = 0 if facts[_KEPT, node] else spared
-
-
-@inner_kernel
 def _write_instructions(
-    nodes: Ints, facts: Ints, guests: Ints, beliefs: bool, holes: Ints, instructions: Ints
+    nodes: Ints,
+    facts: Ints,
+    guests: Ints,
+    beliefs: bool,
+    allowance: float,
+    holes: Ints,
+    instructions: Ints,
 ) -> int:
     """Go up and then down each tree in turn, depth first, so that few tables are held at once."""
-    holes[0, 0], holes[0, 1], holes[1, 0], holes[1, 1] = 1, 0, 0, _ENDLESS
     stack, entries = facts[_STACK], facts[ENTRIES]
     count = as_int(0)
     for root in range(len(nodes)):
         if nodes[root, PARENT] >= 0:
             continue
-        count = _go_up(nodes, facts, root, as_int(COMPUTE), stack, holes, instructions, count)
+        count = _go_up(
+            nodes, facts, root, as_int(COMPUTE), allowance, stack, holes, instructions, count
+        )
         if not facts[_WANTED, root]:
             _drop_table(facts, holes, root)
             continue
         if beliefs:
-            facts[_GRADIENT_AT, root] = address = _allocate(holes, entries[root])
+            facts[_GRADIENT_AT, root] = address = allocate(holes, entries[root])
             count = _emit(instructions, count, as_int(GRADIENT), root, address, entries[root])
         stack[0], depth = root, 1
-        while depth:
+        while depth and count < len(instructions):
             depth -= 1
             node = stack[depth]
             target = facts[_FIRST_GUEST, node]
             while target >= 0:
-                address = _allocate(holes, entries[node])
+                address = allocate(holes, entries[node])
                 count = _emit(instructions, count, as_int(BELIEF), target, address, entries[node])
-                _release(holes, address, entries[node])
+                release(holes, address, entries[node])
                 target = guests[1, target]
             _drop_table(facts, holes, node)
-            first = nodes[node, FIRST]
-            if first >= 0 and _is_read_going_down(nodes, facts, beliefs, first):
+            if facts[_READ_AGAIN, node]:
                 children, again = nodes[node, FIRST : SECOND + 1], as_int(RECOMPUTE)
                 for child in children:
                     count = _go_up(
-                        nodes, facts, child, again, stack[depth:], holes, instructions, count
+                        nodes,
+                        facts,
+                        child,
+                        again,
+                        allowance,
+                        stack[depth:],
+                        holes,
+                        instructions,
+                        count,
                     )
                 if not beliefs and nodes[node, SOURCE] >= 0:
                     count = _emit(instructions, count, as_int(CHOOSE), node, as_int(0), as_int(0))
                 for child in children:
                     if beliefs and facts[_WANTED, child]:
-                        facts[_GRADIENT_AT, child] = address = _allocate(holes, entries[child])
+                        facts[_GRADIENT_AT, child] = address = allocate(holes, entries[child])
                         visits = facts[VISITS, node]
                         count = _emit(instructions, count, as_int(GRADIENT), child, address, visits)
                 for child in children:
@@ -244,7 +245,7 @@ def _write_instructions(
                     else:
                         _drop_table(facts, holes, child)
             if beliefs:
-                _release(holes, facts[_GRADIENT_AT, node], entries[node])
+                release(holes, facts[_GRADIENT_AT, node], entries[node])
     return count
 
 
@@ -254,27 +255,36 @@ def _go_up(
     facts: Ints,
     top: int,
     action: int,
+    allowance: float,
     stack: Ints,
     holes: Ints,
     instructions: Ints,
     count: int,
 ) -> int:
-    """Compute the table of `top`, and those below it that it needs, unless they are held."""
-    held_at = facts[_HELD_AT]
+    """Compute the table of `top` unless it is held, and those below it that this needs.
+
+    Of these, about `allowance` entries are kept for the way down: those that save most for their
+    size, which are separators. The rest are made again later, by this same rule.
+    """
+    held_at, entries, saving = facts[_HELD_AT], facts[ENTRIES], facts[_SAVING]
+    least_ratio = saving[top] / allowance
     stack[0], depth = top, 1
-    while held_at[top] < 0:
+    while held_at[top] < 0 and count < len(instructions):
         node = stack[depth - 1]
         first, second = nodes[node, FIRST], nodes[node, SECOND]
         if first >= 0 and min(held_at[first], held_at[second]) < 0:
             stack[depth], depth = first if held_at[first] < 0 else second, depth + 1
             continue
         depth -= 1
-        held_at[node] = _allocate(holes, facts[ENTRIES, node] + 1)  # and a scale
+        held_at[node] = allocate(holes, entries[node] + 1)  # and a scale
         count = _emit(instructions, count, action, node, held_at[node], facts[VISITS, node])
-        if first >= 0 and action == COMPUTE:
-            for child in nodes[node, FIRST : SECOND + 1]:
-                if not facts[_KEPT, child]:
-                    _drop_table(facts, holes, child)
+        saving[node] = entries[node]
+        for child in nodes[node, FIRST : SECOND + 1 if first >= 0 else FIRST]:
+            if facts[_READ_AGAIN, node] and saving[child] >= least_ratio * entries[child]:
+                saving[child] = 0
+            if saving[child]:
+                saving[node] += saving[child]
+                _drop_table(facts, holes, child)
     return count
 
 
@@ -282,6 +292,8 @@ def _go_up(
 def _emit(
     instructions: Ints, count: int, action: int, subject: int, address: int, work: int
 ) -> int:
+    if count == len(instructions):
+        return count
     instructions[count, ACTION], instructions[count, SUBJECT] = action, subject
     instructions[count, ADDRESS], instructions[count, WORK] = address, work
     return count + 1
@@ -289,43 +301,6 @@ def _emit(
 
 @inner_kernel
 def _drop_table(facts: Ints, holes: Ints, node: int) -> None:
-    _release(holes, facts[_HELD_AT, node], facts[ENTRIES, node] + 1)
+    if facts[_HELD_AT, node] >= 0:
+        release(holes, facts[_HELD_AT, node], facts[ENTRIES, node] + 1)
     facts[_HELD_AT, node] = -1
-
-
-@inner_kernel
-def _allocate(holes: Ints, size: int) -> int:
-    """Take the tightest hole. Row 0 holds the number of holes, and the highest address used."""
-    best, least = 0, _ENDLESS + 1
-    for hole in range(1, holes[0, 0] + 1):
-        room = holes[hole, 1] - holes[hole, 0]
-        if size <= room < least:
-            best, least = hole, room
-    address: int = holes[best, 0]
-    holes[best, 0] += size
-    holes[0, 1] = max(holes[0, 1], address + size)
-    if least == size:
-        last = holes[0, 0]
-        holes[best, 0], holes[best, 1], holes[0, 0] = holes[last, 0], holes[last, 1], last - 1
-    return address
-
-
-@inner_kernel
-def _release(holes: Ints, start: int, size: int) -> None:
-    """Make a hole, joined to its neighbours. If there are too many, the smallest is forgotten."""
-    end, kept, smallest = start + size, 0, 1
-    for hole in range(1, holes[0, 0] + 1):
-        if holes[hole, 1] == start:
-            start = holes[hole, 0]
-        elif holes[hole, 0] == end:
-            end = holes[hole, 1]
-        else:
-            kept += 1
-            holes[kept, 0], holes[kept, 1] = holes[hole, 0], holes[hole, 1]
-            if holes[kept, 1] - holes[kept, 0] < holes[smallest, 1] - holes[smallest, 0]:
-                smallest = kept
-    holes[0, 0] = min(kept + 1, _MOST_HOLES)
-    if kept < _MOST_HOLES:
-        holes[kept + 1, 0], holes[kept + 1, 1] = start, end
-    elif end - start > holes[smallest, 1] - holes[smallest, 0]:
-        holes[smallest, 0], holes[smallest, 1] = start, end
