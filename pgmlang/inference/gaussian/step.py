@@ -1,0 +1,170 @@
+"""One step of a square-root Kalman filter. It allocates nothing and inverts no covariance.
+
+A belief is `mean + root @ u` for standard normal `u`. A step is one linear map,
+
+    [readings; next state] = transition @ state + offset + noise @ (more standard normals),
+
+whose first rows are then observed. Written as an *array*, with a row for each quantity and a
+column for each standard normal, conditioning is a rotation of the columns to a lower triangle.
+Rows that hold the old `u` come out of that rotation as the smoother's backward step.
+"""
+
+import math
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats
+from pgmlang.base.kernel import kernel, kernel_with
+
+ROUNDING = 1e-14  # the share of a row's spread that may be left by cancellation alone
+_AGREEMENT = 1e-7  # how closely a reading with no noise must match, relative to its size
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+def new_array(readings: int, states: int, noises: int, smoothing: bool = False) -> Floats:
+    """Room for one step. The last columns stand in for rows that have no spread of their own."""
+    rows = readings + states * (1 + smoothing)
+    return np.zeros((rows, states + noises + rows))
+
+
+@kernel_with(fastmath={"reassoc", "contract"})
+def triangularise(array: Floats, used: int, tolerance: float) -> None:
+    """Rotate the columns, of which only the first `used` are not zero, to a lower triangle.
+
+    A row that earlier rows fix to within `tolerance` gets a column of zeros, so that the triangle
+    is unique. That takes a spare column for each row.
+    """
+    rows = array.shape[0]
+    for row in range(rows):
+        settled, left, largest = 0.0, 0.0, row
+        for column in range(row):
+            settled += array[row, column] ** 2
+        for column in range(row, used):
+            left += array[row, column] ** 2
+            if abs(array[row, column]) > abs(array[row, largest]):
+                largest = column
+        fixed = left <= tolerance * tolerance * settled or left < 1e-290
+        if fixed:
+            for column in range(row, used):
+                array[row, column] = 0.0
+            largest = used
+            used += 1
+        # With the largest entry first, a wide prior costs the small entries no digits.
+        for below in range(row, rows):
+            array[below, row], array[below, largest] = array[below, largest], array[below, row]
+        if fixed:
+            continue
+        length = math.sqrt(left)
+        sign = 1.0 if array[row, row] < 0 else -1.0
+        array[row, row] -= sign * length
+        scale = 1 / (length * abs(array[row, row]))
+        first, last = np.uint64(row), np.uint64(used)  # unsigned, so that the loops vectorise
+        for below in range(row + 1, rows):
+            along = 0.0
+            for column in range(first, last):
+                along += array[below, column] * array[row, column]
+            along *= scale
+            for column in range(first, last):
+                array[below, column] -= along * array[row, column]
+            array[below, row] *= sign
+        for column in range(first, last):
+            array[row, column] = 0.0
+        array[row, row] = length
+
+
+@kernel
+def condition(array: Floats, used: int, values: Floats, tolerance: float) -> float:
+    """Triangularise a filled array, leaving out readings that are NaN; their log normaliser."""
+    for row in range(len(values)):
+        if values[row] != values[row]:
+            for column in range(used):
+                array[row, column] = 0.0
+    triangularise(array, used, tolerance)
+    log_normaliser = 0.0
+    for row in range(len(values)):
+        if array[row, row] > 0:
+            log_normaliser -= math.log(array[row, row]) + _LOG_ROOT_TWO_PI
+    return log_normaliser
+
+
+@kernel
+def spread(
+    root: Floats, transition: Floats, noise: Floats, values: Floats, array: Floats, tolerance: float
+) -> float:
+    """The half of a step that does not depend on the values seen: fill `array` and condition."""
+    outputs, states = transition.shape
+    for row in range(array.shape[0]):
+        for column in range(array.shape[1]):
+            array[row, column] = 0.0
+    for row in range(outputs):
+        for state in range(states):
+            weight = transition[row, state]
+            if weight != 0:
+                for column in range(states):
+                    array[row, column] += weight * root[state, column]
+        for column in range(noise.shape[1]):
+            array[row, states + column] = noise[row, column]
+    for row in range(outputs, array.shape[0]):
+        array[row, row - outputs] = 1.0
+    return condition(array, states + noise.shape[1], values, tolerance)
+
+
+@kernel_with(fastmath={"reassoc", "contract"})
+def predict(mean: Floats, transition: Floats, offset: Floats, centre: Floats) -> None:
+    """Put the means of the readings and the next state in `centre`."""
+    for row in range(len(centre)):
+        total = offset[row]
+        for state in range(len(mean)):
+            total += transition[row, state] * mean[state]
+        centre[row] = total
+
+
+@kernel
+def correct(array: Floats, values: Floats, centre: Floats) -> float:
+    """Turn predicted means into standardised surprises and the new mean; the exponent's value."""
+    exponent = 0.0
+    for row in range(len(values)):
+        gap = values[row] - centre[row]
+        if array[row, row] > 0:
+            centre[row] = surprise = gap / array[row, row]
+            exponent -= surprise * surprise / 2
+            for below in range(row + 1, len(centre)):
+                centre[below] += array[below, row] * surprise
+        else:
+            if abs(gap) > _AGREEMENT * (1 + abs(values[row])):
+                exponent = -math.inf
+            centre[row] = 0.0
+    return exponent
+
+
+@kernel
+def take_belief(array: Floats, centre: Floats, mean: Floats, root: Floats) -> None:
+    """Copy out the belief that a finished step holds."""
+    readings = len(centre) - len(mean)
+    for row in range(len(mean)):
+        mean[row] = centre[readings + row]
+        for column in range(len(mean)):
+            root[row, column] = array[readings + row, readings + column]
+
+
+@kernel
+def kalman_step(
+    mean: Floats,
+    root: Floats,
+    transition: Floats,
+    offset: Floats,
+    noise: Floats,
+    values: Floats,
+    array: Floats,
+    centre: Floats,
+    tolerance: float,
+) -> float:
+    """Advance `mean` and `root` in place, and return the log density of `values`.
+
+    `array` and `centre` are workspace. `tolerance` is `ROUNDING`, or 0 if no noise is singular.
+    """
+    log_normaliser = spread(root, transition, noise, values, array, tolerance)
+    predict(mean, transition, offset, centre)
+    exponent = correct(array, values, centre)
+    take_belief(array, centre, mean, root)
+    return log_normaliser + exponent
