@@ -70,5 +70,12 @@ def shipped(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
+def cache_folder() -> Path:
+    """Where work is kept between runs: `PGMLANG_CACHE`, or the user's cache folder."""
+    import platformdirs
+
+    return Path(os.environ.get("PGMLANG_CACHE") or platformdirs.user_cache_path("pgmlang"))
+
+
 def _cause(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or error).lower()
