@@ -8,7 +8,7 @@ from pgmlang.base.arrays import Array, Floats
 from pgmlang.formats.networks import writing
 from pgmlang.formats.networks.checks import conditional_children
 from pgmlang.formats.networks.network import ROUNDING_TOLERANCE, Network
-from pgmlang.formats.networks.noisy_max import effects_of
+from pgmlang.formats.networks.noisy_max import as_tables, effects_of
 from pgmlang.formats.networks.words import quote, spell_numbers
 from pgmlang.graph.domain import Domain
 
@@ -21,6 +21,8 @@ _Arm = tuple[list[str], tuple[str, ...]]  # a pattern for each parent, and the c
 
 def write(network: Network) -> Iterator[str]:
     writing.check_names(network, "a .pgm model", writing.CONTROL_CHARACTER, "a control character")
+    if network.noisy and "min" in network.names:  # it would hide the function that they need
+        network = as_tables(network)
     return _Writer(network).lines()
 
 
