@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import click
 
-from pgmlang.base.errors import Error
+from pgmlang.base.errors import Error, NotConverged
 from pgmlang.cli import console
 from pgmlang.cli.commands import commands
 
@@ -28,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return error.exit_code
     except Error as error:
         console.report(error)
+        return console.NOT_CONVERGED if isinstance(error, NotConverged) else console.FAULT
     except MemoryError:
         console.report(Error("the machine ran out of memory", hint="set a budget with --memory"))
     except (click.Abort, KeyboardInterrupt):

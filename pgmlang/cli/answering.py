@@ -43,6 +43,8 @@ def _answer_to_file(options: Options, path: Path, answers: list[Answer]) -> int:
         check_uai(suffix, job.queries, graph)
     with output_file(path, job.inputs) as write:
         status = _answer_each(job, answers.append)
+        if status == console.INTERRUPTED:
+            raise KeyboardInterrupt
         if not any(answer.algorithms for answer in answers):
             raise NotConverged(f"there is no answer, so {path} was not written")
         if suffix == ".json":

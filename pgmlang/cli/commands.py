@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import click
 
+from pgmlang import __version__
+
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _FILE = click.Path(path_type=Path, readable=False)  # whoever opens it reports what is wrong
@@ -56,7 +58,7 @@ _execution = _all_of(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=_examples("run asia.bif --given xray=yes", "check model.pgm --data plots.csv"),
 )
-@click.version_option(package_name="pgmlang", message="pgmlang %(version)s")
+@click.version_option(__version__, message="pgmlang %(version)s")
 def commands() -> None:
     """Answer questions about probabilistic graphical models.
 

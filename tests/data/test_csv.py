@@ -65,6 +65,7 @@ def test_gzipped_and_spaced_files(save):
         ('x,y\n"1,234,567",a\n"2,000",b', INT, [1234567, 2000]),
         ("x;y\n1 234,5;a\n2\u00a0000;b", REAL, [1234.5, 2000]),
         ("x\n1,5\n\n2,125\n", REAL, [1.5, None, 2.125]),
+        ("x,\n1,\n\n2,\n,\n", INT, [1, None, 2]),
         ("x\n1e3\nnan\nNA\n", INT, [1000, None, None]),
         ('x\n1\n""\n', INT, [1, None]),
         ("x,y\n1,1\n,\n2,2\n,\n", INT, [1, None, 2]),
@@ -151,6 +152,15 @@ def test_named_columns_fill_the_second_axis(save):
     ragged = bind(sources, Request("x", 2, True, columns=("a", "b", "c")), INT)
     assert (listed(ragged), ragged.row_starts.tolist()) == ([2, 1, 4, 3, 5], [0, 2, 5])
     assert ragged.place(2).endswith("row 3, column 'a'")
+
+
+def test_an_overriding_tables_key_does_not_replace_data_from_another_file(save):
+    wells = Request("county", 1, file=save("county\nElm\nElm\nAsh\n", "wells.csv"))
+    risk = Request("risk", 1, file=save("", "risks.csv"), key="county")
+    sources = sources_of(save("county,risk\nElm,0.5\nAsh,0.25\n"))
+    sources.expect([wells, risk])
+    assert sources.fetch(wells).shape == (3,)
+    assert listed(bind(sources, risk, REAL, [labelled("Ash", "Elm")])) == [0.25, 0.5]
 
 
 def test_a_file_is_read_once(save):

@@ -67,7 +67,7 @@ class CsvReader:
             numbers: Sequence[int] = range(next_row, next_row + len(rows))
             next_row += len(rows)
             if not one_column and (width < full_width or set(map(len, rows)) != {width}):
-                kept = [k for k, row in enumerate(rows) if len(row) > 1 or _is_filled(row)]
+                kept = [k for k, row in enumerate(rows) if width == 1 or not _is_blank(row)]
                 rows = [self._fitted(rows[k], numbers[k], width) for k in kept]
                 numbers = [numbers[k] for k in kept]
             end = len(rows)
@@ -123,6 +123,10 @@ def _is_filled(row: Iterable[str]) -> bool:
     return any(map(str.strip, row))
 
 
+def _is_blank(row: list[str]) -> bool:
+    return len(row) < 2 and not _is_filled(row)
+
+
 def _merit(header: Header) -> tuple[int, bool, int]:
     # Spaces cut up any title, so they come last among equals.
     return len(header.hits), header.separator != " ", header.width
@@ -171,7 +175,8 @@ def _pieces(path: Path) -> Iterator[str]:
                     limit = f"{MAX_LINE_CHARACTERS:,} characters"
                     raise DataError(f"{path} has a line over the limit of {limit}")
                 if "\0" in piece or "\0" in rest:
-                    raise UnicodeError
+                    hint = "if it was saved as UTF-16, save it as CSV in UTF-8"
+                    raise DataError(f"{path} is not plain text: it holds a NUL byte", hint=hint)
                 yield piece + rest
     except UnicodeError:
         raise DataError(f"{path} is not UTF-8 text", hint="save it as CSV in UTF-8") from None

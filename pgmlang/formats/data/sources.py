@@ -48,7 +48,7 @@ class Sources:
         self.expect([request])
         for source in reversed(self._given):
             table = self._table(source)
-            if table.holds(request, self._wanted):
+            if table.holds(request, self._wanted) and not self._is_only_a_key(table, request):
                 return table.cells(request, self._wanted)
         if request.file is None:
             return None
@@ -77,6 +77,17 @@ class Sources:
             elif not any(table.holds(request, known) for request in requests):
                 errors.append(_unused(table, sorted(names)))
         raise_all(errors)
+
+    def _is_only_a_key(self, table: Table, request: Request) -> bool:
+        """Whether the column is the key of a table that stands in for some other `from` file."""
+        if request.file is None or isinstance(table, NamedValues):
+            return False
+        return any(
+            other.key in (request.columns or (request.name,))
+            and other.file != request.file
+            and table.holds(other, self._wanted)
+            for other in self._requests.values()
+        )
 
     def _readable(self) -> list[Table]:
         tables = [self._files.get(item) if isinstance(item, Path) else item for item in self._given]
