@@ -14,7 +14,9 @@ from pgmlang.base.errors import (
 )
 
 if TYPE_CHECKING:
-    from pgmlang.api import Answer, Joint, Marginal, Model, Plan, Program, load, loads
+    from pgmlang.api import Answer, Joint, Marginal, Model, Plan, Program, convert, load, loads
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Answer",
@@ -31,6 +33,7 @@ __all__ = [
     "OptionError",
     "Plan",
     "Program",
+    "convert",
     "load",
     "loads",
 ]

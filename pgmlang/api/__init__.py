@@ -1,8 +1,9 @@
 """What `import pgmlang` offers."""
 
+from pgmlang.api.convert import convert
 from pgmlang.api.model import Model, load, loads
 from pgmlang.api.program import Program
 from pgmlang.graph.answers import Answer, Joint, Marginal
 from pgmlang.planner.plan import Plan
 
-__all__ = ["Answer", "Joint", "Marginal", "Model", "Plan", "Program", "load", "loads"]
+__all__ = ["Answer", "Joint", "Marginal", "Model", "Plan", "Program", "convert", "load", "loads"]

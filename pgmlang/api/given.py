@@ -21,6 +21,8 @@ class Names:
 
     def __init__(self, namespace: Namespace, names: Sequence[str]) -> None:
         self.targets = [namespace.target(str(name)) for name in names]
+        for target in self.targets:
+            namespace.check_observable(target)
         self.elements = join([target.elements.ravel() for target in self.targets])
         self._numbers = [_numbers_by_state(target) for target in self.targets]
 

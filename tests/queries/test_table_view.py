@@ -38,7 +38,7 @@ NAMED = " + ".join(f"x[{i}]" for i in range(10))
         ("max([i * x[i] for i in 0..<N])", lambda x: max(i * v for i, v in enumerate(x))),
         ("min([i + 9 * x[i] for i in 0..<N])", lambda x: min(i + 9 * v for i, v in enumerate(x))),
         (f"abs({W} @ x)", lambda x: abs(np.dot(W, x))),
-        (f"([{W}, {P}] @ x)[1] > 2.01", lambda x: np.dot(P, x) > 2.01),
+        (f"([{W}, {P}] @ x)[1] > 2.01", lambda x: bool(np.dot(P, x) > 2.01)),
         ("x[sum(x) % 10]", lambda x: x[sum(x) % 10]),
         ("softmax(2 * x[0:4])[1]", lambda x: np.exp(2 * x[1]) / np.exp(2 * np.array(x[:4])).sum()),
         (

@@ -211,14 +211,18 @@ def switched(selector: Expr, forms: Sequence[Form]) -> Form:
 
     def masked(position: int, form: Form) -> Form:
         terms = tuple(
-            Term(t.plate, only(position, t.element, NO_ELEMENT), only(position, t.coefficient, ZERO))
+            Term(
+                t.plate, only(position, t.element, NO_ELEMENT), only(position, t.coefficient, ZERO)
+            )
             for t in form.terms
         )
         products = []
         for part in form.products:
             left = masked(position, part.left)
             right = left if part.right is part.left else masked(position, part.right)
-            products.append(Product(part.plate, only(position, part.coefficient, ZERO), left, right))
+            products.append(
+                Product(part.plate, only(position, part.coefficient, ZERO), left, right)
+            )
         offset = ZERO if form.offset is ZERO else only(position, form.offset, ZERO)
         return Form(offset, terms, tuple(products))
 

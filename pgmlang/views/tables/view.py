@@ -27,7 +27,7 @@ _DEEPEST_INLINED = 40
 _OPEN = ("int", "real")  # types that put no bound on a value
 
 
-def table_view(graph: FactorGraph, known: Floats) -> Workspace:
+def table_view(graph: FactorGraph, known: Floats, inline: bool = True) -> Workspace:
     """The graph's factors, with the elements whose number is `known` (not NaN) held fixed.
 
     A definition of a variable with no finite type is inlined where it can be, and otherwise its
@@ -38,7 +38,7 @@ def table_view(graph: FactorGraph, known: Floats) -> Workspace:
     for variable in graph.variables:
         _give_states(workspace, variable, known[variable.first : variable.first + variable.size])
     untyped = [f.by_element for f in graph.families if _is_untyped_definition(f)]
-    _discover_states(workspace, _inline(workspace, untyped))
+    _discover_states(workspace, _inline(workspace, untyped) if inline else untyped)
     errors: list[Error] = []
     for family in graph.families:
         try:
