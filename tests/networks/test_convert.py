@@ -22,7 +22,7 @@ def joint(path, names):
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(network=networks(spaced_names=True))
 def test_a_round_trip_through_pgm(tmp_path_factory, network):
-    folder = tmp_path_factory.getbasetemp()
+    folder = tmp_path_factory.mktemp("trip")
     write_network(network, folder / "trip.pgm")
     convert(folder / "trip.pgm", folder / "back.bif")
     again = read_network(folder / "back.bif")

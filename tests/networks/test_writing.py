@@ -18,7 +18,7 @@ quick = settings(max_examples=60, derandomize=True, deadline=None, database=None
 @given(data=st.data())
 def test_round_trips_keep_names_states_and_numbers(tmp_path_factory, suffix, data):
     network = data.draw(networks(spaced_names="bif" in suffix))
-    path = tmp_path_factory.getbasetemp() / f"trip{suffix}"
+    path = tmp_path_factory.mktemp("trip") / f"trip{suffix}"
     write_network(network, path)
     again = read_network(path)
     assert by_name(again) == by_name(network)
@@ -28,7 +28,7 @@ def test_round_trips_keep_names_states_and_numbers(tmp_path_factory, suffix, dat
 @quick
 @given(network=networks(spaced_names=True))
 def test_uai_keeps_the_order_and_the_numbers(tmp_path_factory, network):
-    path = tmp_path_factory.getbasetemp() / "trip.uai"
+    path = tmp_path_factory.mktemp("trip") / "trip.uai"
     write_network(network, path)
     again = read_network(path)
     assert again.values.tolist() == network.values.tolist()

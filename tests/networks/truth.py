@@ -39,6 +39,7 @@ def joint_of(graph, names=None):
 
 def saved(folder, name, text):
     path = folder / name
+    path.unlink(missing_ok=True)  # overwriting makes some file systems wait for the disk
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return path
 
