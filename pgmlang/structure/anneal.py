@@ -28,9 +28,11 @@ class Annealer:
         members = np.zeros((len(scopes), words), np.int64)
         word, bit = np.divmod(longest_first.elements, _BITS)
         np.bitwise_or.at(members, (longest_first.owners, word), 1 << bit)
-        kept = _maximal.sized(20 * len(scopes.elements))(
-            len(sizes), longest_first.start, longest_first.elements, members
+        maximal = np.zeros(len(scopes), np.bool_)
+        _mark_maximal.sized(20 * len(scopes.elements))(
+            len(sizes), longest_first.start, longest_first.elements, members, maximal
         )
+        kept = np.flatnonzero(maximal)
         self._leaves = longest_first.take(kept)
         self._leaf_sets = members[kept]
 
@@ -58,19 +60,18 @@ class Annealer:
         _anneal.sized(work)(
             self._byte_entries, sets, children, movable, len(leaves), end, sweeps, seed
         )
-        height = _heights.sized(work)(leaves.start, leaves.elements, count, sets, children, end)
+        height = np.ones(count, np.int64)
+        _measure.sized(work)(leaves.start, leaves.elements, sets, children, end, height)
         return np.lexsort((height, self._last))
 
 
 @kernel
-def _maximal(count: int, start: Ints, elements: Ints, sets: Ints) -> Ints:
-    """The scopes that lie within no earlier one."""
+def _mark_maximal(count: int, start: Ints, elements: Ints, sets: Ints, maximal: Bools) -> None:
+    """Mark the scopes that lie within no earlier one."""
     none = np.int64(-1)
     latest_use = integers(count, none)
     earlier_use = integers(len(elements), none)
     scope_of = integers(len(elements), none)
-    kept = integers(len(sets), none)
-    found = 0
     for scope in range(len(sets)):
         outside = 1
         use = latest_use[elements[start[scope]]]
@@ -80,13 +81,11 @@ def _maximal(count: int, start: Ints, elements: Ints, sets: Ints) -> Ints:
                 outside |= sets[scope, word] & ~sets[scope_of[use], word]
             use = earlier_use[use]
         if outside:
-            kept[found] = scope
-            found += 1
+            maximal[scope] = True
             for use in range(start[scope], start[scope + 1]):
                 scope_of[use] = scope
                 earlier_use[use] = latest_use[elements[use]]
                 latest_use[elements[use]] = use
-    return kept[:found]
 
 
 @kernel
@@ -189,13 +188,14 @@ def _anneal(
 
 
 @kernel
-def _heights(start: Ints, elements: Ints, count: int, sets: Ints, children: Ints, end: int) -> Ints:
-    """For each element, minus the depth of the node that eliminates it."""
+def _measure(
+    start: Ints, elements: Ints, sets: Ints, children: Ints, end: int, height: Ints
+) -> None:
+    """Change each element's `height` from 1 to minus the depth of the node that eliminates it."""
     leaves = len(start) - 1
     above = integers(end, np.int64(-1))
     for node in range(leaves, end):
         above[children[node, 0]] = above[children[node, 1]] = node
-    height = integers(count, np.int64(1))
     for leaf in range(leaves):
         for use in range(start[leaf], start[leaf + 1]):
             element = elements[use]
@@ -206,4 +206,3 @@ def _heights(start: Ints, elements: Ints, count: int, sets: Ints, children: Ints
             while above[node] >= 0:
                 height[element] -= 1 - ((sets[node, element // _BITS] >> element % _BITS) & 1)
                 node = above[node]
-    return height

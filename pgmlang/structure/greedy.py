@@ -58,9 +58,9 @@ def greedy_order(
 
     It stops at a clique of over `limit` entries, or when its new edges outgrow `memory` bytes.
     """
-    room = 3 * len(scopes.elements) + 64
+    room, order = 3 * len(scopes.elements) + 64, np.empty(len(sizes), np.int64)
     while True:
-        order, outcome, reduced, added, work = _eliminate.sized(15 * room)(
+        outcome, reduced, added, work = _eliminate.sized(15 * room)(
             sizes,
             scopes.start,
             scopes.elements,
@@ -70,6 +70,7 @@ def greedy_order(
             noise,
             float(limit),
             room,
+            order,
         )
         room *= 3
         if outcome != _NO_ROOM or room * _BYTES_PER_EDGE > memory:
@@ -199,11 +200,11 @@ def _eliminate(
     noise: Floats,
     limit: float,
     room: int,
-) -> tuple[Ints, int, int, int, int]:
-    """The order, the outcome, the safe steps, the edges added and the work, in `room` edges."""
+    order: Ints,
+) -> tuple[int, int, int, int]:
+    """Fill in `order`. Returns the outcome, the safe steps, the edges added and the work."""
     count = len(sizes)
     zero = np.int64(0)
-    order = integers(count, zero)
     slots = 64
     while slots < 2 * room:
         slots *= 2
@@ -239,7 +240,7 @@ def _eliminate(
                 one, other = elements[use], elements[earlier]
                 if not edges[_slot(edges, one, other)]:
                     if free_arc == len(arcs):
-                        return order, _NO_ROOM, 0, 1, work
+                        return _NO_ROOM, 0, 1, work
                     work += _join(arcs, tallies, edges, stale, free_arc, one, other)
                     free_arc += 2
 
@@ -268,7 +269,7 @@ def _eliminate(
         if chosen < 0:
             chosen = winners[1]
         if tallies[chosen, _LOG_CLIQUE] > log_limit:
-            return order, _TOO_LARGE, reduced, added + 1, work
+            return _TOO_LARGE, reduced, added + 1, work
         order[step] = chosen
         waiting -= 1
         stale[chosen] = count  # as if on the stack, so that it is never put there
@@ -282,11 +283,11 @@ def _eliminate(
                 work += 1
                 if not edges[_slot(edges, one, other)]:
                     if free_arc == len(arcs):
-                        return order, _NO_ROOM, 0, 1, work
+                        return _NO_ROOM, 0, 1, work
                     work += _join(arcs, tallies, edges, stale, free_arc, one, other)
                     free_arc += 2
                     added += 1
                 beside = arcs[beside, _NEXT]
             at = arcs[at, _NEXT]
         _remove(arcs, tallies, stale, chosen)
-    return order, _DONE, reduced, added, work
+    return _DONE, reduced, added, work

@@ -17,7 +17,8 @@ class Sweep:
     def __init__(self, count: int, scopes: Scopes) -> None:
         self._scopes = scopes
         visit = _breadth_first.sized(8 * (count + len(scopes.elements)))
-        self._queue, self._level, self._finder = visit(count, scopes.start, scopes.elements)
+        self._queue, self._level, self._finder = np.empty((3, count), np.int64)
+        visit(scopes.start, scopes.elements, self._queue, self._level, self._finder)
 
     @property
     def order(self) -> Ints:
@@ -37,7 +38,7 @@ class Sweep:
         """
         scopes, count = self._scopes, len(self._queue)
         cell = np.empty(count, np.int64)
-        cell[self._queue] = _cells.sized(count)(self._finder)
+        _cut_into_cells.sized(count)(self._queue, self._finder, cell)
         owners = np.flatnonzero(scopes.lengths > 1)[:: 1 + len(scopes) // _MOST_EDGES]
         ends = scopes.elements[[scopes.start[owners], scopes.start[owners + 1] - 1]]
         one, other = cell[ends]
@@ -48,26 +49,24 @@ class Sweep:
 
 
 @kernel
-def _cells(finder: Ints) -> Ints:
+def _cut_into_cells(queue: Ints, finder: Ints, cell: Ints) -> None:
     """Cut the breadth-first forest into connected cells, each named after its top."""
     below = integers(len(finder), np.int64(1))
     for place in range(len(finder) - 1, -1, -1):
         if below[place] < _CELL and finder[place] != place:
             below[finder[place]] += below[place]
-    cell = below
     for place in range(len(finder)):
         is_top = below[place] >= _CELL or finder[place] == place
-        cell[place] = place if is_top else cell[finder[place]]
-    return cell
+        cell[queue[place]] = place if is_top else cell[queue[finder[place]]]
 
 
 @kernel
-def _breadth_first(count: int, start: Ints, elements: Ints) -> tuple[Ints, Ints, Ints]:
+def _breadth_first(start: Ints, elements: Ints, queue: Ints, level: Ints, finder: Ints) -> None:
     """Visit each part twice, the second time from where the first ended, low degrees first.
 
-    Returns the elements as visited, and for each place its level and the place that led to it.
+    Fills in the elements as visited, and for each place its level and the place that led to it.
     """
-    zero = np.int64(0)
+    count, zero = len(queue), np.int64(0)
     degree = integers(count, zero)
     latest_use = integers(count, zero - 1)
     earlier_use = integers(len(elements), zero)
@@ -79,9 +78,6 @@ def _breadth_first(count: int, start: Ints, elements: Ints) -> tuple[Ints, Ints,
             earlier_use[use] = latest_use[elements[use]]
             latest_use[elements[use]] = use
 
-    queue = integers(count, zero)
-    level = integers(count, zero)
-    finder = integers(count, zero)
     visits = integers(count, zero)
     first = end = zero
     for seed in range(count):
@@ -111,4 +107,3 @@ def _breadth_first(count: int, start: Ints, elements: Ints) -> tuple[Ints, Ints,
                         end += 1
                     use = earlier_use[use]
                 head += 1
-    return queue, level, finder

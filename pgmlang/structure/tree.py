@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.base.arrays import Ints
+from pgmlang.base.arrays import NO_INTS, Ints
 from pgmlang.base.kernel import kernel
 from pgmlang.graph.tables import Scopes
 
@@ -23,11 +23,13 @@ class EliminationTree:
 def tree_of(sizes: Ints, scopes: Scopes, order: Ints, limit: float) -> EliminationTree | None:
     """The tree of `order`, or None if it has more than `limit` entries."""
     trace = _trace_cliques.sized(10 * len(scopes.elements))
-    start, members, parent, entries, width = trace(
-        sizes, scopes.start, scopes.elements, order, float(limit)
-    )
+    start, parent = np.zeros(len(order) + 1, np.int64), np.empty(len(order), np.int64)
+    graph = sizes, scopes.start, scopes.elements, order, float(limit)
+    entries, width = trace(*graph, start, parent, NO_INTS)
     if entries > limit:
         return None
+    members = np.empty(start[-1], np.int64)
+    trace(*graph, start, parent, members)
     return EliminationTree(order, Scopes(start, members), parent, float(entries), int(width))
 
 
@@ -42,9 +44,19 @@ def integers(count: int, value: int | np.int64) -> Ints:
 
 @kernel
 def _trace_cliques(
-    sizes: Ints, start: Ints, elements: Ints, order: Ints, limit: float
-) -> tuple[Ints, Ints, Ints, float, int]:
-    """An element is in each clique on the way up to its own from where a scope of it lands."""
+    sizes: Ints,
+    start: Ints,
+    elements: Ints,
+    order: Ints,
+    limit: float,
+    clique_start: Ints,
+    parent: Ints,
+    members: Ints,
+) -> tuple[float, int]:
+    """Fill in the tree, and return its entries and width. With no `members` it only measures.
+
+    An element is in each clique on the way up to its own from where a scope of it lands.
+    """
     count = len(order)
     none = np.int64(-1)
     rank = integers(count, none)
@@ -62,46 +74,37 @@ def _trace_cliques(
             earlier_use[use] = latest_use[elements[use]]
             latest_use[elements[use]] = use
 
-    parent = integers(count, none)
     visitor = integers(count, none)
-    clique_start = integers(count + 1, none + 1)
-    end = integers(count, none + 1)
-    members = end
+    length = integers(count, none)
     clique_entries = np.empty(count, np.float64)
+    for step in range(count):
+        element = order[step]
+        visitor[step], parent[step], length[step] = step, -1, 1
+        clique_entries[step] = sizes[element]
+        if len(members):
+            members[clique_start[step]] = element
+        use = latest_use[element]
+        while use >= 0:
+            clique = landing[use]
+            while visitor[clique] != step:
+                visitor[clique] = step
+                clique_entries[clique] *= sizes[element]
+                if clique_entries[clique] > limit:
+                    return np.inf, 0
+                if len(members):
+                    members[clique_start[clique] + length[clique]] = element
+                length[clique] += 1
+                if parent[clique] < 0:
+                    parent[clique] = step
+                clique = parent[clique]
+            use = earlier_use[use]
+
     total, width = 0.0, 0
-    for writing in range(2):  # the first pass only measures
-        for step in range(count):
-            element = order[step]
-            visitor[step] = step
-            clique_entries[step] = sizes[element]
-            if writing:
-                members[end[step]] = element
-            end[step] += 1
-            use = latest_use[element]
-            while use >= 0:
-                clique = landing[use]
-                while visitor[clique] != step:
-                    visitor[clique] = step
-                    clique_entries[clique] *= sizes[element]
-                    if clique_entries[clique] > limit:
-                        return clique_start, members, parent, np.inf, width
-                    if writing:
-                        members[end[clique]] = element
-                    end[clique] += 1
-                    if parent[clique] < 0:
-                        parent[clique] = step
-                    clique = parent[clique]
-                use = earlier_use[use]
-        if not writing:
-            for step in range(count):
-                total += clique_entries[step]
-                width = max(width, end[step] - 1)
-                above = parent[step]
-                if above >= 0 and end[step] == end[above] + 1:
-                    clique_entries[above] = 0.0  # it lies within this clique
-                clique_start[step + 1] = clique_start[step] + end[step]
-                end[step] = clique_start[step]
-            if total > limit:
-                break
-            members = np.empty(clique_start[count], np.int64)
-    return clique_start, members, parent, total, width
+    for step in range(count):
+        total += clique_entries[step]
+        width = max(width, length[step] - 1)
+        above = parent[step]
+        if above >= 0 and length[step] == length[above] + 1:
+            clique_entries[above] = 0.0  # it lies within this clique
+        clique_start[step + 1] = clique_start[step] + length[step]
+    return total, width

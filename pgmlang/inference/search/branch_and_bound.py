@@ -11,14 +11,14 @@ from pgmlang.graph.tables import Scopes
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.exact.conditioning import propose_conditioning
-from pgmlang.inference.exact.elimination import propose_elimination
+from pgmlang.inference.exact.elimination import propose_elimination, tree_for
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
 from pgmlang.inference.search.residual import Residual, strides_in
 from pgmlang.inference.search.solver import SECONDS_PER_STEP, Solver
 
 _PATIENCE = 60.0  # seconds of predicted work for a row, when the user sets no time limit
 _SECONDS_TO_START, _SECONDS_PER_ENTRY, _SECONDS_PER_USE = 2e-3, 3e-8, 1e-6
-_WORTH_TRYING = 5  # the best other step must take this many times as long as setting up
+_WORTH_TRYING = 3  # the best other step must take this many times as long as setting up
 _TRIAL_SHARE = 0.4  # of that step's time, after which search hands over to it
 _BYTES_PER_ENTRY, _BYTES_PER_USE, _BYTES_TO_START = 48, 600, 100_000
 _MOST_BYTES = 1 << 30  # larger mini-buckets take longer to fill than they save
@@ -53,8 +53,13 @@ def propose(problem: FiniteProblem, request: Request) -> FiniteStep | str:
         memory,
         notes=["the time of a search is a guess, and its memory is the most that it may take"],
     )
-    if to_beat < np.inf:
-        estimate.notes.append("if search is slow, elimination takes over wherever that is feasible")
+    if not request.named and isinstance(tree_for(problem, request), str):
+        estimate.reason = (
+            "the model is too wide to eliminate, but zeros and mini-bucket bounds often prove an "
+            "assignment best; if they do not, the answer is the best found, with bounds"
+        )
+    elif not request.named:
+        estimate.notes.append("if search is slow, elimination or conditioning takes over")
     return _Step(estimate, problem, request, scopes, memory - held * 2 // 3)
 
 
