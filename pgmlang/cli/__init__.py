@@ -19,6 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The process is ours. Collecting cycles among modules, as they load and at exit, is waste.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+    if sys.stdout is None or sys.stderr is None:  # closed by the shell: `>&-`
+        nowhere = open(os.devnull, "w")  # noqa: SIM115  (for as long as the process lasts)
+        sys.stdout, sys.stderr = sys.stdout or nowhere, sys.stderr or nowhere
     try:
         status = commands.main(arguments, "pgmlang", standalone_mode=False)
         sys.stdout.flush()

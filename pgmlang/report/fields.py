@@ -10,7 +10,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Array
 from pgmlang.graph.answers import Answer
-from pgmlang.graph.domain import State, spell
+from pgmlang.graph.domain import Domain, State, spell
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Axis
 
@@ -69,10 +69,15 @@ def fields_of(answer: Answer, graph: FactorGraph) -> Iterator[Field]:
         else:
             states = [spell(state) for state in marginal.states or ()]
             yield field("probability", name, marginal.probs, marginal.axes, states)
-    if joint := answer.joint:
+    if (joint := answer.joint) and joint.states is not None:
         states = [", ".join(map(spell, together)) for together in product(*joint.states)]
-        probs = joint.probs.reshape(*joint.probs.shape[:row_axes], len(states))
+        probs = np.asarray(joint.probs)
+        probs = probs.reshape(*probs.shape[:row_axes], len(states))
         yield field("probability", ", ".join(joint.variables), probs, (), states)
+    elif joint:
+        axis = Axis(len(joint.variables), None, Domain("labels", joint.variables))
+        for moment, value in joint.arrays().items():
+            yield field("joint", moment, value, (axis, axis))
     for quantity, named in (
         ("map", answer.assignment),
         ("draw", answer.draws),
@@ -81,7 +86,7 @@ def fields_of(answer: Answer, graph: FactorGraph) -> Iterator[Field]:
         for name, value in (named or {}).items():
             yield field(quantity, name, value, axes_of(name))
     if answer.value is not None:
-        yield field("value", answer.name or answer.query, answer.value)
+        yield field("value", answer.name or "value", answer.value)
     for quantity in "log_score", "log_evidence", "bounds":
         if getattr(answer, quantity) is not None:
             yield field(quantity, quantity, getattr(answer, quantity))

@@ -9,8 +9,8 @@ import numpy as np
 
 from pgmlang.base.arrays import Array, Floats
 from pgmlang.base.units import show_seconds
-from pgmlang.graph.answers import Answer, Joint
-from pgmlang.graph.domain import spell
+from pgmlang.graph.answers import Answer
+from pgmlang.graph.domain import State, spell
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.report.fields import Field, fields_of
 from pgmlang.report.text import bar, columns, counted, printable, probability
@@ -30,8 +30,8 @@ def answer_lines(answer: Answer, graph: FactorGraph) -> list[str]:
     if answer.name and not title.startswith(answer.name):
         title = f"{answer.name} = {title}"
     tables = _Tables()
-    if answer.joint:
-        blocks = [tables.joint(answer.joint)]
+    if (joint := answer.joint) and joint.states is not None:
+        blocks = [tables.joint(joint.variables, joint.states, np.asarray(joint.probs))]
     else:
         totals = ("log_score", "log_evidence", "bounds")
         fields = (field for field in fields_of(answer, graph) if field.quantity not in totals)
@@ -62,17 +62,17 @@ class _Tables:
             else:
                 yield columns([row for field in group for row in self._values(field)], "<<")
 
-    def joint(self, joint: Joint) -> list[str]:
-        rows = [[*joint.variables, "", ""]]
-        probs = joint.probs.ravel()
+    def joint(self, names: list[str], states: list[list[State]], table: Floats) -> list[str]:
+        rows = [[*names, "", ""]]
+        probs = table.ravel()
         shown, rest = self._likeliest(probs, _MOST_OUTCOMES)
         for outcome in shown:
-            found = np.unravel_index(outcome, joint.probs.shape)
-            states = [spell(states[k]) for states, k in zip(joint.states, found, strict=True)]
-            rows.append([*states, probability(probs[outcome]), bar(probs[outcome])])
+            found = np.unravel_index(outcome, table.shape)
+            together = [spell(own[k]) for own, k in zip(states, found, strict=True)]
+            rows.append([*together, probability(probs[outcome]), bar(probs[outcome])])
         if rest:
-            rows.append([rest[0], *[""] * (len(joint.variables) - 1), *rest[1:]])
-        return columns(rows, "<" * len(joint.variables) + "><")
+            rows.append([rest[0], *[""] * (len(names) - 1), *rest[1:]])
+        return columns(rows, "<" * len(names) + "><")
 
     def _bars(self, field: Field) -> Iterator[list[str]]:
         probs, states = field.values[0, 0], field.states or ()

@@ -3,11 +3,14 @@ import gzip
 import json
 import math
 
+import numpy as np
 import pytest
 
 from pgmlang.api.program import Program
 from pgmlang.base.errors import NotConverged
-from pgmlang.graph.answers import Answer
+from pgmlang.graph.answers import Answer, Joint, Marginal
+from pgmlang.graph.variables import Axis
+from pgmlang.report.terminal import answer_lines
 
 
 def rain_of(outcome):
@@ -42,9 +45,16 @@ def test_tables_for_every_question(cli):
     assert "true 0.6923 " + "█" * 13 + "▉" in lines
     assert "false dry 0.0000" in lines
     assert "ground wet" in lines
-    assert "expect(rain) 0.692308" in lines
+    assert "value 0.692308" in lines
     assert f"log evidence {math.log(0.13):.6f}" in lines
     assert "30 draws 0 1 2 3 4 5 6 7 8 9" in lines
+
+
+def test_continuous_answers_have_tables():
+    marginal = Answer(marginals={"x": Marginal((Axis(2),), mean=[1.5, 2], sd=[0.25, 3])})
+    joint = Answer(joint=Joint(["a", "b"], mean=np.zeros(2), covariance=np.eye(2) * 4))
+    lines = answer_lines(marginal, None) + answer_lines(joint, None)
+    assert {"x[0] 1.5 0.25", "covariance[b, b] 4"} <= {" ".join(line.split()) for line in lines}
 
 
 def test_large_answers_are_shortened(cli, folder):

@@ -72,6 +72,10 @@ def test_numbers_are_labels_and_never_positions():
         converted([0], SOIL, 1)
 
 
+def test_an_accent_is_one_label_however_it_is_encoded():
+    assert cells_of(["cafe\u0301", "caf\u00e9"], Request("x", 1), "data").labels() == ["caf\u00e9"]
+
+
 def test_labelled_axes_are_matched_by_label():
     axes = [labelled("a", "b"), labelled("u", "v")]
     by_label = {"b": {"v": 4, "u": 3}, "a": {"u": 1, "v": 2}}

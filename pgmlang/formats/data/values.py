@@ -42,7 +42,8 @@ def label_of(value: Any) -> str | None:
 
 def distinct_labels(values: Values) -> list[str]:
     distinct = dict.fromkeys(values) if isinstance(values, list) else np.unique(values).tolist()
-    return [label for label in dict.fromkeys(map(label_of, distinct)) if label is not None]
+    labels = filter(None, map(label_of, distinct))
+    return list(dict.fromkeys(unicodedata.normalize("NFC", label) for label in labels))
 
 
 def numbers_of(values: Values, domain: Domain, notation: Notation | None = None) -> Floats:
