@@ -1,6 +1,9 @@
 """Reading users' files, writing ours, and finding what ships with the package."""
 
+import gzip
+import io
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,9 +21,6 @@ def format_suffix(path: Path) -> str:
 
 def read_bytes(path: Path) -> bytes:
     """A file's contents, unpacked if its name ends in `.gz`."""
-    import gzip
-    import zlib
-
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             contents = file.read(MAX_FILE_BYTES + 1)
@@ -33,8 +33,6 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """A UTF-8 file's text, with every line ending in a plain line feed."""
-    import io
-
     try:
         return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:

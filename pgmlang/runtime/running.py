@@ -80,6 +80,11 @@ def execute(plan: Plan, numbers: Floats, run: Run) -> Answer:
         limit = show_seconds(run.budget.seconds or 0)
         message = f"{plan.algorithm} did not finish {query.text} in {limit}"
         raise NotConverged(message, hint="allow more with --time") from None
+    except SystemError as error:
+        # This is how Ctrl-C arrives when it falls in a kernel that returns an array.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise
     except MemoryError:
         message = f"the machine ran out of memory while {plan.algorithm} answered {query.text}"
         raise NotApplicable(message, hint="state what is free with --memory") from None

@@ -26,7 +26,7 @@ from pgmlang.expr.nodes import (
     plate_symbols,
 )
 from pgmlang.views.tables.chains import SMALL_TABLE, Combine, chain, gate, tree, wants_gate
-from pgmlang.views.tables.grids import entries_of, slots_of
+from pgmlang.views.tables.grids import Slot, entries_of, slots_of
 from pgmlang.views.tables.place import Place
 from pgmlang.views.tables.workspace import Workspace
 
@@ -151,8 +151,13 @@ class Grounding(Place):
         selector = self.ground(node.selector)
         if slots_of(selector):
             return self._random_choice(selector, [self.ground(b) for b in node.branches], node)
-        taken = self.rows.attempt(selector)[0]
+        taken, faults = self.rows.attempt(selector)
         branches = [self.only(taken == k).ground(b) for k, b in enumerate(node.branches)]
+        slots = [branch for branch in branches if isinstance(branch, Slot)]
+        if len(slots) == len(branches) and faults is None:  # each is -1 outside its own rows
+            return self.read(
+                np.max(np.broadcast_arrays(*(s.ids for s in slots)), axis=0), node.kind
+            )
         return rebuild(node, [selector, *branches])
 
     def _random_choice(self, selector: Expr, branches: list[Expr], node: Expr) -> Expr:
