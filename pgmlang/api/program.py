@@ -1,6 +1,7 @@
 """A query that is planned once and run many times."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -86,16 +87,22 @@ class Program:
         self, rows: Any, given: Mapping[str, Any] | None = None, id_columns: Sequence[str] = ()
     ) -> Iterator[tuple[Rows, Answer]]:
         """As `run_batch`, a run of rows at a time, so that memory stays bounded."""
-        model, run = self._model, Run(self._budget, self._seed, self._progress)
-        names, steady = self._read(given)
-        runner = None
+        model, answer = self._model, self.batch_answerer(given)
         types = ColumnTypes(model.graph, model.namespace)
         most = rows_at_once(model.graph, self._query, self._budget)
-        for chunk in read_rows(rows, types, id_columns, most):
-            if runner is None:
-                elements = self._elements(names + chunk.names)
-                runner = BatchRunner(model.graph, self._query, elements, steady, run)
-            yield chunk, runner.answer(chunk.numbers)
+        return ((chunk, answer(chunk)) for chunk in read_rows(rows, types, id_columns, most))
+
+    def batch_answerer(self, given: Mapping[str, Any] | None) -> Callable[[Rows], Answer]:
+        """A function that answers the consecutive runs of rows of one source."""
+        run = Run(self._budget, self._seed, self._progress)
+        names, steady = self._read(given)
+
+        @cache
+        def runner(columns: tuple[str, ...]) -> BatchRunner:
+            elements = self._elements(names + columns)
+            return BatchRunner(self._model.graph, self._query, elements, steady, run)
+
+        return lambda chunk: runner(chunk.names).answer(chunk.numbers)
 
     def _read(self, evidence: Mapping[str, Any] | None) -> tuple[tuple[str, ...], Floats]:
         """The names, and the raw numbers of all the evidence, the query's own first."""

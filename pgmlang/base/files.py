@@ -5,9 +5,10 @@ import io
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from pgmlang.base.errors import DataError
 
@@ -19,13 +20,23 @@ def format_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_bytes(path: Path) -> bytes:
-    """A file's contents, unpacked if its name ends in `.gz`."""
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """A file to read, unpacked if its name ends in `.gz`."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            contents = file.read(MAX_FILE_BYTES + 1)
+            yield cast(BinaryIO, file)
+    except UnicodeError:
+        raise DataError(f"{path} is not UTF-8 text", hint="save it as UTF-8") from None
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise DataError(f"cannot read {path}: {_cause(error)}") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    with opened(path) as file:
+        contents = b"".join(
+            islice(iter(lambda: file.read(1 << 20), b""), 1 + (MAX_FILE_BYTES >> 20))
+        )
     if len(contents) > MAX_FILE_BYTES:
         raise DataError(f"{path} holds more than the limit of {MAX_FILE_BYTES >> 20} MB")
     return contents
@@ -58,7 +69,7 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         raise DataError(f"cannot write {path}: {_cause(error)}") from None
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
 
 

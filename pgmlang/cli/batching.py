@@ -1,7 +1,6 @@
 """`pgmlang run --batch`: rows are read, answered and written a run at a time."""
 
 import sys
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from tempfile import SpooledTemporaryFile
@@ -70,16 +69,11 @@ def _answer_rows(job: Job, writers: Sequence[BatchWriter], show_progress: bool) 
     converged = True
     with console.progress("answering rows", show_progress) as progress:
         # The file may be a pipe, so it is read once and each run of rows is offered to every query.
-        offered: deque[Rows] = deque()
-        streams = [
-            job.program(query).batches(iter(offered.popleft, None), job.given)
-            for query in job.queries
-        ]
+        answerers = [job.program(query).batch_answerer(job.given) for query in job.queries]
         for rows in rows_of(job):
             if rows.skipped and not count:
                 console.notify(f"skipping columns that name no variable: {listing(rows.skipped)}")
-            offered.extend([rows] * len(streams))
-            answers = [next(stream)[1] for stream in streams]
+            answers = [answer(rows) for answer in answerers]
             if any(answer.diagnostics.get("interrupted") for answer in answers):
                 raise KeyboardInterrupt
             for writer in writers:

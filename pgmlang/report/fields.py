@@ -66,6 +66,8 @@ def fields_of(answer: Answer, graph: FactorGraph) -> Iterator[Field]:
         if marginal.probs is None:
             yield field("mean", name, marginal.mean, marginal.axes)
             yield field("sd", name, marginal.sd, marginal.axes)
+            for share, value in (marginal.quantiles or {}).items():
+                yield field(f"{100 * float(share):g}%", name, value, marginal.axes)
         else:
             states = [spell(state) for state in marginal.states or ()]
             yield field("probability", name, marginal.probs, marginal.axes, states)

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from pgmlang.base.errors import DataError
-from pgmlang.base.files import format_suffix
+from pgmlang.base.files import format_suffix, opened
 
 MAX_LINE_CHARACTERS = 1 << 24
 MAX_TITLE_LINES = 100
@@ -163,23 +163,13 @@ def _displaces(later: Header, earlier: Header) -> bool:
 
 def _pieces(path: Path) -> Iterator[str]:
     """A UTF-8 file's text in pieces of whole lines."""
-    import gzip
-    import zlib
-
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            while piece := file.read(1 << 16):
-                rest = file.readline(MAX_LINE_CHARACTERS)
-                if len(rest) == MAX_LINE_CHARACTERS:
-                    limit = f"{MAX_LINE_CHARACTERS:,} characters"
-                    raise DataError(f"{path} has a line over the limit of {limit}")
-                if "\0" in piece or "\0" in rest:
-                    hint = "if it was saved as UTF-16, save it as CSV in UTF-8"
-                    raise DataError(f"{path} is not plain text: it holds a NUL byte", hint=hint)
-                yield piece + rest
-    except UnicodeError:
-        raise DataError(f"{path} is not UTF-8 text", hint="save it as CSV in UTF-8") from None
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        cause = str(getattr(error, "strerror", None) or error).lower()
-        raise DataError(f"cannot read {path}: {cause}") from None
+    with opened(path) as raw, io.TextIOWrapper(raw, encoding="utf-8-sig") as file:
+        while piece := file.read(1 << 16):
+            rest = file.readline(MAX_LINE_CHARACTERS)
+            if len(rest) == MAX_LINE_CHARACTERS:
+                limit = f"{MAX_LINE_CHARACTERS:,} characters"
+                raise DataError(f"{path} has a line over the limit of {limit}")
+            if "\0" in piece or "\0" in rest:
+                hint = "if it was saved as UTF-16, save it as CSV in UTF-8"
+                raise DataError(f"{path} is not plain text: it holds a NUL byte", hint=hint)
+            yield piece + rest

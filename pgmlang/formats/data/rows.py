@@ -40,11 +40,7 @@ def read_rows(
     """At least one batch from a file, a frame, a mapping of columns or a list of records.
 
     `domains` gives the type of whatever a column may name, and may know more names than it lists.
-    An iterator of batches passes through, so that several queries can share one reading.
     """
-    if isinstance(source, Iterator):
-        yield from source
-        return
     names = _Names(domains, id_columns)
     layout = None
     for table in _tables(source, names, batch_rows):
