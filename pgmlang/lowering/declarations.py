@@ -137,7 +137,9 @@ def declare_input(
     return ragged_rows(name.text, value, bound.row_starts, axes)
 
 
-def declare_plain(name: tree.Name, lines: Sequence[Line], rights: Sequence[Meaning]) -> Meaning:
+def declare_plain(
+    name: tree.Name, lines: Sequence[Line], rights: Sequence[Meaning], is_intervened: bool
+) -> Meaning:
     """A name that its definitions declare. There are several only in the branches of an `if`."""
     block = lines[0].block
     known = block.scope.known
@@ -164,6 +166,11 @@ def declare_plain(name: tree.Name, lines: Sequence[Line], rights: Sequence[Meani
     exprs = [as_observed(v.expr, known) if block.plate else v.expr for v in values]
     if any(expr.random for expr in exprs):
         return _deterministic(name, block, block.layout_within(covered, name), values)
+    if is_intervened and not block.parent:
+        domain = values[0].labels or domain_of_values(values, known)
+        value = new_variable(name, block, block.layout, domain, values[0].axes, "deterministic")
+        block.variables[-1].top_level = False
+        return value
     conditions = [Value(line.span, line.condition()) for line in lines[:-1]]
     value = as_value(first_true(conditions, values, name.span)).at(name.span)
     if covered is not None:

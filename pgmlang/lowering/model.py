@@ -1,14 +1,18 @@
 """Lowering a whole model."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from pgmlang.base.errors import Error, ModelError, raise_all
 from pgmlang.base.source import Source
 from pgmlang.formats.data import Sources
+from pgmlang.graph.domain import Domain
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Weight
 from pgmlang.graph.queries import Evidence, Query
@@ -16,14 +20,16 @@ from pgmlang.graph.validate import validate
 from pgmlang.graph.variables import Variable
 from pgmlang.lowering.declarations import domain_of_values, new_variable
 from pgmlang.lowering.evidence import Findings
-from pgmlang.lowering.namespace import Namespace, unobservable
+from pgmlang.lowering.namespace import Namespace, is_wholly_observed, unobservable
 from pgmlang.lowering.program import Program
 from pgmlang.lowering.statements import Emitter
 from pgmlang.semantics.labels import numbers_in
 from pgmlang.semantics.series import as_value, check_size
+from pgmlang.semantics.static import hull
 from pgmlang.syntax import tree
 from pgmlang.syntax.parser import names_in_text, parse_query
 
+_MOST_LISTED_INTEGERS = 10_000
 _CALLED = (tree.Function, tree.Submodel)
 
 
@@ -40,9 +46,13 @@ def lower_model(
     program = Program(source, folder, inputs)
     scope = program.top.scope
     asked = [s for s in scope.module.file.statements if isinstance(s, tree.Query)]
+    every_query = asked + _parsed(extra_queries)
+    settings = (s for query in every_query for s in query.do if isinstance(s, tree.Assignment))
+    program.intervened.update(_roots(setting.target for setting in settings))
     emitter = Emitter(program)
     emitter.emit(program.top)
-    _add_asked_constants(program, emitter, asked, extra_queries)
+    _add_asked_constants(program, emitter, every_query)
+    _narrow_integers(program, emitter)
     graph = FactorGraph(source.name, _numbered(emitter), tuple(emitter.families))
     graph = replace(graph, evidence=_observations(program, emitter, Namespace(graph, scope)))
     names = Namespace(graph, scope)
@@ -56,17 +66,24 @@ def lower_model(
     return Lowered(graph, queries, names)
 
 
-def _add_asked_constants(
-    program: Program, emitter: Emitter, asked: list[tree.Query], extra_queries: Sequence[str]
-) -> None:
+def _parsed(texts: Sequence[str]) -> list[tree.Query]:
+    queries = []
+    for text in texts:
+        with suppress(Error):  # reported when the query is asked
+            queries.append(parse_query(Source("<query>", text)))
+    return queries
+
+
+def _roots(targets: Iterable[tree.Node]) -> dict[str, tree.Name]:
+    return {root.text: root for root in map(tree.root_name, targets) if root}
+
+
+def _add_asked_constants(program: Program, emitter: Emitter, asked: list[tree.Query]) -> None:
     """A plain `x = expr` is inlined if it is fixed; as a target it needs a variable as well."""
     questions = [query.question for query in asked]
-    for text in extra_queries:
-        with suppress(Error):
-            questions.append(parse_query(Source("<query>", text)).question)
     targets = (a for q in questions if q.function.text != "expect" for a in q.arguments)
     top = program.top
-    for name in {root.text: root for root in map(tree.root_name, targets) if root}.values():
+    for name in _roots(targets).values():
         with suppress(Error):  # the query itself reports it
             meaning = top.scope.find(name)
             if meaning is None or (value := as_value(meaning)).expr.random:
@@ -78,6 +95,23 @@ def _add_asked_constants(
             emitter.families.append(
                 Definition((), variable, (), numbers_in(value, domain), name.span)
             )
+
+
+def _narrow_integers(program: Program, emitter: Emitter) -> None:
+    """List the values of an `int` whose draws are bounded, so that it can be summed out."""
+    computed = {family.variable for family in emitter.families if isinstance(family, Definition)}
+    for variable, reach in emitter.reach.items():
+        is_settled = variable.role == "param" or is_wholly_observed(variable)
+        if is_settled or variable in computed or variable.name in program.intervened:
+            continue
+        low, high = hull(reach)
+        if variable.values is not None:
+            low, high = (
+                np.nanmin(variable.values, initial=low),
+                np.nanmax(variable.values, initial=high),
+            )
+        if high - low < _MOST_LISTED_INTEGERS:
+            variable.domain = Domain("integers", range(math.ceil(low), math.floor(high) + 1))
 
 
 def _numbered(emitter: Emitter) -> tuple[Variable, ...]:

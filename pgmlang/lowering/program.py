@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pgmlang.base.errors import Error, ModelError
+from pgmlang.base.errors import Error, ModelError, near_miss
 from pgmlang.base.source import Source, Span
 from pgmlang.expr.nodes import Plate
 from pgmlang.formats.data import Sources
@@ -45,6 +45,7 @@ class Program:
     def __init__(self, source: Source, folder: Path, sources: Sources) -> None:
         self.known = Knowledge(BUILT_IN_NAMES)
         self.errors: list[Error] = []
+        self.intervened: set[str] = set()  # `do` may replace these, so they are never inlined
         self._memo: dict[tuple[Line, str], Lazy[Any]] = {}
         self.assigned = AssignedNames()
         importer = Importer(self.known, lambda lines, scope: self._declare(Block(lines, scope)))
@@ -168,7 +169,7 @@ class Program:
             variable.name, variable.span = block.prefix + name.text, name.span
             variable.top_level = not block.parent
             return rights[0]
-        return declarations.declare_plain(name, lines, rights)
+        return declarations.declare_plain(name, lines, rights, name.text in self.intervened)
 
     def _members(self, line: Line) -> Scope | None:
         return self.use(line)[0].scope if self.calls_submodel(line) and line.is_taken() else None
@@ -197,7 +198,7 @@ class Program:
         owner = scope.owner(name.text)
         if node is not name and (not owner or name.text not in owner.declared):
             hint = f"add var {name.text}[size]: type"
-            similar = None if owner else scope.unknown(name.text, name.span).hint
+            similar = None if owner else near_miss(name.text, self.top.scope.declared)
             message = f"{name.text} must be declared before its elements can be defined"
             raise ModelError(message, name.span, f"{hint}, or {similar}" if similar else hint)
         plate, target = line.plate, as_array(meaning_of(node, scope))
@@ -244,7 +245,7 @@ class Program:
         if owner is not scope or not isinstance(meaning := scope.find(name), Value):
             return True
         variable = variable_in(meaning, self.known)
-        return variable not in line.block.variables
+        return not variable or variable.span is not scope.names[name.text].span
 
     def is_fixed_param(self, target: tree.Node) -> bool:
         """Whether a target is a `param` that is given as data, and so loses its prior."""

@@ -15,7 +15,7 @@ from pgmlang.lowering.namespace import Namespace
 from pgmlang.semantics.expressions import BUILT_IN_NAMES
 from pgmlang.semantics.labels import as_number
 from pgmlang.semantics.lazy import each
-from pgmlang.semantics.scope import Knowledge, Module, Scope
+from pgmlang.semantics.scope import MAX_HINTS, Knowledge, Module, Scope
 from pgmlang.semantics.values import Meaning, Value
 from pgmlang.syntax import tree
 from pgmlang.syntax.parser import parse_expression, parse_query, single_line
@@ -43,7 +43,7 @@ class QueryReader:
         return self._known.reading(variable, name.span) if variable else None
 
     def query_of_text(self, text: str) -> Query:
-        self._known.work.expansions = 0
+        self._known.work.expansions, self._known.hints_left = 0, MAX_HINTS
         return self.query(parse_query(Source("<query>", text)), self._empty)
 
     def target_of_text(self, text: str) -> Target:

@@ -7,16 +7,16 @@ from pgmlang.expr.nodes import Count, Expr, Plate, plate_expressions
 from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.lowering.blocks import Block, Line
-from pgmlang.lowering.declarations import check_definable
+from pgmlang.lowering.declarations import check_definable, new_variable
 from pgmlang.lowering.namespace import is_wholly_observed
 from pgmlang.lowering.places import leading_indices, require_variable, spread
 from pgmlang.lowering.program import Program
 from pgmlang.semantics.dists import Dist
 from pgmlang.semantics.expressions import meaning_of, unknown_function
 from pgmlang.semantics.labels import as_condition, as_number, numbers_in
-from pgmlang.semantics.laws import confined, law_for, narrowed
+from pgmlang.semantics.laws import bounds_of, confined, law_for, narrowed
 from pgmlang.semantics.series import as_scalar, as_value
-from pgmlang.semantics.static import Bounder
+from pgmlang.semantics.static import Bounder, Bounds
 from pgmlang.semantics.values import Value, fit_axes, quote, show_domain
 from pgmlang.syntax import tree
 
@@ -33,6 +33,7 @@ class Emitter:
         self.families: list[Family] = []
         self.observations: list[Line] = []  # lowered once the variables have their ids
         self.failed: list[Line] = []
+        self.reach: dict[Variable, list[Bounds]] = {}  # of each draw of an `int`
 
     def emit(self, block: Block) -> None:
         self.blocks.append(block)
@@ -88,7 +89,7 @@ class Emitter:
         if self._program.is_inlined(line):
             return
         plate, target, right = self._program.sides(line)
-        if self._program.is_fixed_param(statement.target) and not target.expr.random:
+        if not target.expr.random and self._program.is_fixed_param(statement.target):
             return
         variable = require_variable(target, self._known, "only a variable can be defined")
         if isinstance(right, Dist) and statement.operator == "~":
@@ -112,19 +113,33 @@ class Emitter:
         fit_axes(dist.batch + dist.event, target.axes, name, dist.span)
         count = len(target.axes) - len(dist.event)
         loops, symbols, drawn = spread(target, count, self._known)
+        plate += loops
+        if leading_indices(drawn, self._known) is None:
+            plate, variable, drawn = self._draw_aside(plate, variable, drawn, span)
         indices = leading_indices(drawn, self._known)
-        if indices is None:
-            hint = "draw a variable of its own, and define this part from it with ="
-            message = f"a vector or a matrix is drawn into whole last axes, which {name} is not"
-            raise ModelError(message, target.span, hint)
+        assert indices is not None
         law = narrowed(law_for(dist, domain), symbols, count)
         if law.discrete and domain.number_kind == "real" and not is_wholly_observed(variable):
             message = f"{name} is {domain.kind}, but its distribution is discrete"
             raise ModelError(message, span, "declare it with an integer type")
-        plate += loops
-        law = confined(law, domain, name, span, Bounder(self._known, plate))
+        bounder = Bounder(self._known, plate)
+        law = confined(law, domain, name, span, bounder)
+        if domain.kind == "int":
+            self.reach.setdefault(variable, []).append(bounds_of(law, bounder))
         reads = [*indices, *(argument for argument, _ in law.arguments_and_ranks())]
         return Draw(trimmed(plate, reads), variable, indices, law, span)
+
+    def _draw_aside(
+        self, plate: Plate, variable: Variable, part: Value, span: Span
+    ) -> tuple[Plate, Variable, Value]:
+        """A variable of its own for a vector that is drawn into a slice, which then copies it."""
+        top = self._program.top
+        block = Block((), top.scope, plate, top)
+        self.blocks.append(block)
+        name = tree.Name(span, f"{variable.name}.draw")
+        drawn = new_variable(name, block, block.layout, variable.domain, part.axes, "var")
+        self.families.append(self._definition(block.plate, variable, part, drawn, span))
+        return block.plate, block.variables[-1], drawn
 
     def _definition(
         self, plate: Plate, variable: Variable, target: Value, value: Value, span: Span

@@ -12,7 +12,7 @@ from pgmlang.expr.build import apply, check, constant, gather, switch
 from pgmlang.expr.evaluate import value_of
 from pgmlang.expr.nodes import Build, Expr, Gather
 from pgmlang.graph.domain import BOOL, State, spell
-from pgmlang.semantics.dists import Dist, as_dist, chosen
+from pgmlang.semantics.dists import Chosen, Dist, as_dist, chosen
 from pgmlang.semantics.labels import as_integer, not_a_state, unify
 from pgmlang.semantics.lazy import each
 from pgmlang.semantics.scope import Knowledge
@@ -63,7 +63,10 @@ def first_true(conditions: Sequence[Value], options: Sequence[Meaning], span: Sp
         selector = Value(span, apply("or", *(condition.expr for condition in early)), axes)
         return pick(selector, [among(middle, last), among(first, middle - 1)], span)
 
-    return among(0, len(conditions))
+    result = among(0, len(conditions))
+    if conditions and isinstance(result, Chosen):
+        result.written = each(as_dist, options)
+    return result
 
 
 class Cases:
@@ -181,7 +184,9 @@ def arm_selector(
 
 
 def _no_arm(cases: Sequence[Cases], gaps: Ints, span: Span) -> ModelError:
-    pairs = zip(cases, gaps[0], strict=True)
+    # Of an open-ended integer, a value above the patterns says more than one below them.
+    is_open = any(not case.domain and case.low == -math.inf for case in cases)
+    pairs = zip(cases, gaps[-1 if is_open else 0], strict=True)
     case = ", ".join(f"{quote(c.subject.span)[1:-1]} = {c.show(k)}" for c, k in pairs)
     more = f", nor for {len(gaps) - 1:,} more case{'s' * (len(gaps) > 2)}" if len(gaps) > 1 else ""
     return ModelError(f"this match has no arm for {case}{more}", span, "_ fits every value")

@@ -70,6 +70,7 @@ class Cut(Dist):
 class Chosen(Dist):
     selector: Expr
     options: Sequence[Dist]
+    written: Sequence[Dist]  # the same distributions in the order of the text
 
 
 def as_dist(meaning: Meaning) -> Dist:
@@ -214,4 +215,4 @@ def chosen(selector: Value, options: Sequence[Dist], span: Span) -> Dist:
             raise ModelError(f"this distribution's draws have {shapes}", option.span)
     batch = common_axes([selector.axes, *(option.batch for option in options)], span)
     event = common_axes([option.event for option in options], span)
-    return Chosen(span, batch, event, selector.expr, options)
+    return Chosen(span, batch, event, selector.expr, options, options)

@@ -132,7 +132,8 @@ def _index(node: tree.Index, scope: Scope) -> Meaning:
 def _slice(node: tree.Slice, scope: Scope) -> Meaning:
     parts = (node.start, node.stop, node.step)
     return indexing.Slice(
-        node.span, *(as_value(meaning_of(p, scope)) if p else None for p in parts)
+        node.span,
+        *(as_scalar(meaning_of(p, scope), "a part of a slice") if p else None for p in parts),
     )
 
 
@@ -168,7 +169,9 @@ def _match(node: tree.Match, scope: Scope) -> Meaning:
         if len(given) == 1 and _is_wildcard(given[0]):
             given *= len(subjects)
         if len(given) != len(subjects):
-            message = f"this arm has {len(given)} patterns for {len(subjects)} values"
+            message = (
+                f"this arm needs {len(subjects)} patterns, one for each value, not {len(given)}"
+            )
             raise ModelError(message, given[0].span)
         return [(_pattern(p, s, scope), p.span) for p, s in zip(given, subjects, strict=True)]
 

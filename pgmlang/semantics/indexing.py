@@ -96,7 +96,7 @@ def _item(array: Value | Series, position: Expr, site: Site) -> Value | Series:
         site = Site(site.name, site.span, [low])
         return array.over(gather(array.expr, [position], site), array.axes[1:])
     length = length_of(array)
-    message = f"the index {{}} is out of range: this axis of {site.name} has {{}} items here"
+    message = f"the index {{}} is out of range: this row of {site.name} has the length {{}}"
     inside = (position >= 0) & (position < length)
     return item_at(array, check(position, inside, message, position + low, length, span=site.span))
 
@@ -123,7 +123,11 @@ def _position(subscript: Value, axis: Axis | None, name: str) -> Expr:
 def _sliced(array: Value | Series, cut: Slice, name: str, known: Knowledge) -> Series:
     """The positions that a slice takes."""
     span, axis = cut.span, _first_axis(array)
-    size = constant(axis.size) if axis else length_of(as_series(array))
+    size = (
+        constant(axis.size)
+        if axis
+        else length_of(array if isinstance(array, Series) else as_series(array))
+    )
     if cut.takes_all:
         loop = counting(size)
         return Series(span, (loop,), Value(span, loop.symbol), axis)
@@ -149,8 +153,6 @@ def _sliced(array: Value | Series, cut: Slice, name: str, known: Knowledge) -> S
 def _end(end: Value | None, low: int, size: Expr, name: str) -> Expr | None:
     if end is None:
         return None
-    if end.axes:
-        raise ModelError("the end of a slice must be a single integer", end.span)
     position = as_integer(end, "the end of a slice") - low
     if isinstance(position, Constant):
         last = fixed_integer(size)

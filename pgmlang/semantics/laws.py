@@ -24,7 +24,7 @@ from pgmlang.graph.variables import MAX_ELEMENTS
 from pgmlang.semantics.dists import Chosen, Cut, Dist, Standard, Tabled
 from pgmlang.semantics.labels import not_a_state
 from pgmlang.semantics.lazy import each
-from pgmlang.semantics.static import Bounder, domain_bounds, hull
+from pgmlang.semantics.static import Bounder, Bounds, domain_bounds, hull
 from pgmlang.semantics.types import integer_domain
 from pgmlang.semantics.values import for_each_element, quote, show_domain
 
@@ -34,7 +34,7 @@ def _leaves(dist: Dist) -> Iterator[Dist]:
     while pending:
         dist = pending.pop()
         if isinstance(dist, Chosen):
-            pending += reversed(dist.options)
+            pending += reversed(dist.written)
         else:
             yield dist
 
@@ -94,8 +94,12 @@ def _own_domain(dist: Dist, bounder: Bounder) -> Domain:
     law = law_for(dist, None)
     if law.support != "int":
         return BOOL if law.support == "bool" else Domain(law.support)
+    return _between(*bounds_of(law, bounder))
+
+
+def bounds_of(law: Law, bounder: Bounder) -> Bounds:
     low, high = _ends(law)
-    return _between(bounder(low)[0], bounder(high)[1])
+    return bounder(low)[0], bounder(high)[1]
 
 
 def _between(low: float, high: float) -> Domain:

@@ -13,6 +13,8 @@ from pgmlang.semantics.lazy import Lazy, Work
 from pgmlang.semantics.values import Closure, Meaning, Value
 from pgmlang.syntax import tree
 
+MAX_HINTS = 100  # each compares a word with every name, so a file of slips would take minutes
+
 
 class Knowledge:
     """What is known about one model, across its files and scopes."""
@@ -28,6 +30,7 @@ class Knowledge:
         self.states: set[str] = set()  # of every type
         self.label_types: list[Lazy[Meaning]] = []
         self.locals: dict[str, Span] = {}  # of plates, to explain a use outside
+        self.hints_left = MAX_HINTS
 
     def reading(self, variable: Variable, span: Span) -> Value:
         """The value of a whole variable."""
@@ -131,6 +134,9 @@ class Scope:
             return ModelError(f"'{name}' is a state, which cannot stand here", span)
         if name in self.known.built_in:
             return ModelError(f"the built-in '{name}' is not a value", span)
+        self.known.hints_left -= 1
+        if self.known.hints_left < 0:
+            return ModelError(f"unknown name '{name}'", span)
         own = [text for scope in self._chain() for text in scope.names]
         hint = near_miss(name, [*own, *self.fallback_names])
         hint = hint or near_miss(name, sorted(self.known.built_in | self.known.states))

@@ -43,6 +43,9 @@ def counting(length: Expr, name: str = "") -> Loop:
 def as_series(meaning: Meaning, name: str = "") -> Series:
     """Anything that a loop can run over, with loop symbols that nothing else uses."""
     span = meaning.span
+    if _has_random_length(meaning):
+        message = f"{quote(span)} has random ends, so it cannot be looped over or reduced"
+        raise ModelError(message, span, "run over all the values, and weigh each by a condition")
     if isinstance(meaning, Series):
         fresh = {
             symbol: Symbol(name or symbol.name, symbol.extent)
@@ -66,6 +69,12 @@ def as_series(meaning: Meaning, name: str = "") -> Series:
         raise meaning.is_not("a range, a finite type or an array", "N items are written 0..<N")
     symbol = Symbol(name, array.axes[0].size)
     return Series(span, (loop_over(symbol),), array.item(symbol), array.axes[0])
+
+
+def _has_random_length(meaning: Meaning) -> bool:
+    if isinstance(meaning, Series):
+        return any(bound.random for bound in plate_expressions(meaning.plate))
+    return isinstance(meaning, Interval) and (meaning.start.random or meaning.stop.random)
 
 
 def _states(type_: Type, name: str) -> Series:
@@ -136,7 +145,7 @@ def settled(item: Value | Series) -> Value | Series:
     if axis:
         index = Symbol("", axis.size)
         element = item_at(series, index)
-    elif all(bound.free <= own for bound in plate_expressions(series.plate)):
+    elif all(bound.free <= own and not bound.random for bound in plate_expressions(series.plate)):
         rows = Rows().expand(series.plate)
         axis, index = Axis(rows.count), Symbol("", rows.count)
         element = substituted(inner, {s: gather(constant(rows.column(s)), [index]) for s in own})

@@ -28,7 +28,7 @@ from pgmlang.expr.nodes import (
     Symbol,
     plate_symbols,
 )
-from pgmlang.graph.domain import Domain
+from pgmlang.graph.domain import INT, Domain
 from pgmlang.semantics.scope import Knowledge
 
 Bounds = tuple[float, float]
@@ -166,10 +166,6 @@ class Bounder:
     def _deduced(self, node: Expr) -> Bounds:
         if node.kind == "bool":
             return 0, 1
-        if isinstance(node, Random) and self._plate is not None and node in self._known.observed:
-            source = self._known.observed[node]
-            if gaps := gaps_of(source):
-                return self._declared(node) if value_of(gaps).any() else self(source)
         if isinstance(node, Random | Data):
             return self._declared(node)
         if isinstance(node, Symbol):
@@ -188,6 +184,10 @@ class Bounder:
 
     def _declared(self, node: Expr) -> Bounds:
         domain = self._known.domain_of(node)
+        if domain == INT and self._plate is not None and (source := self._known.observed.get(node)):
+            gaps = gaps_of(source)
+            if gaps and not value_of(gaps).any():  # an `int` has no ends but those observed
+                return self(source)
         return self._known.bounds.get(node) or (domain_bounds(domain) if domain else UNBOUNDED)
 
     def _of_reduction(self, node: Reduce) -> Bounds:

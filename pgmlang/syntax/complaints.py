@@ -94,6 +94,8 @@ def _hint(kind: str, span: Span, stack: Sequence[tuple[Any, int]]) -> str | None
         return "a power is written a ^ b"
     if kind == "if":
         return "write 'if c then a else b', in parentheses when it is an operand"
+    if kind == "not":
+        return "write 'not x in {a, b}'"
     if kind in RESERVED:
         return f"'{kind}' is reserved: as a name write `{kind}`, and as a state \"{kind}\""
     if kind == "=":

@@ -10,10 +10,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-import platformdirs
-
 from pgmlang.base.errors import DataError
-from pgmlang.base.files import atomic_output, shipped
+from pgmlang.base.files import atomic_output, cache_folder, shipped
 
 STARTS = ("file", "query", "algorithm", "expression")
 SPLICE = "splice"  # the action of a rule whose parts join those of the rule around it
@@ -34,7 +32,7 @@ class Tables(NamedTuple):
 def tables() -> Tables:
     grammar = (shipped("grammar") / "pgm.lark").read_bytes()
     seed = zlib.crc32(grammar + _LAYOUT)
-    path = platformdirs.user_cache_path("pgmlang") / f"grammar-{seed:08x}.json"
+    path = cache_folder() / f"grammar-{seed:08x}.json"
     with suppress(OSError, ValueError, TypeError):
         checksum, _, kept = path.read_bytes().partition(b"\n")
         if int(checksum) == zlib.crc32(kept, seed):
