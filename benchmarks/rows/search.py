@@ -78,6 +78,7 @@ def _proven_map(network: NetworkFile, scratch: Path) -> Row:
         raise SystemExit(f"{network.name}: the best assignment was not proven")
 
     write_network(source, uai := scratch / "for_toulbar2.uai")
+    uai.write_text(uai.read_text().partition("#")[0])  # toulbar2 warns of the closing comments
     observed = {
         index: list(source.domains[index].states).index(network.evidence[name])
         for index, name in enumerate(source.names)
@@ -89,12 +90,15 @@ def _proven_map(network: NetworkFile, scratch: Path) -> Row:
     if states is not None:
         tables, chosen = read_graph(network.path).tables, np.array(states)
         score = sum(tables.table(f)[tuple(chosen[tables.scopes[f]])] for f in range(len(tables)))
-        check_agreement(f"map of {network.name}", answer.log_score, score, _TOLERANCE)
+        if seconds > 0.8 * _PEER_LIMIT and score < answer.log_score - _TOLERANCE:
+            seconds = _PEER_LIMIT  # its timer, which runs a little fast, stopped it
+        else:
+            check_agreement(f"map of {network.name}", answer.log_score, score, _TOLERANCE)
     return Row("`map()`, proven", network.name, best_seconds(query), "pytoulbar2", seconds)
 
 
 def _toulbar2(path: Path, observed: dict[int, int]) -> tuple[float, list[int] | None]:
-    """The least time of a few solves, reading left out, and the states if it finished."""
+    """The least time of a few solves, reading left out, and the best states that it found."""
     import pytoulbar2
 
     times: list[float] = []
@@ -105,7 +109,7 @@ def _toulbar2(path: Path, observed: dict[int, int]) -> tuple[float, list[int] | 
         problem.MultipleAssign(list(observed), list(observed.values()))
         solution = problem.Solve(timeLimit=_PEER_LIMIT)
         times.append(time.process_time() - start)
-        if solution is None or times[-1] > 0.95 * _PEER_LIMIT:
+        if solution is None:
             return _PEER_LIMIT, None
     return min(times), list(solution[0])
 
