@@ -38,6 +38,8 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
 def compile_kernel(kernel: Kernel[P, R]) -> Callable[P, R]:
     """The kernel's dispatcher, made from a copy of it that sees its callees compiled."""
     with _lock:
+        if kernel.dispatcher is None and "native" in kernel.options:
+            kernel.dispatcher = kernel.options["native"]()  # it makes its own compiled form
         if kernel.dispatcher is None:
             source = cast(FunctionType, kernel.function)
             names = dict(source.__globals__)

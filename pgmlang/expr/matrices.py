@@ -6,7 +6,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Array
 
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
 
 
 def product(left: Array, right: Array, ranks: Sequence[int]) -> Array:
@@ -23,23 +23,33 @@ def inverse(matrix: Array, ranks: Sequence[int]) -> Array:
     return np.where(singular, np.nan, np.linalg.inv(safe))
 
 
+def cholesky(matrix: Array, ranks: Sequence[int]) -> Array:
+    """The lower root of a semidefinite matrix, with a zero column for each rank that it lacks."""
+    root = np.zeros(matrix.shape)
+    for k in range(matrix.shape[-1]):
+        column = matrix[..., k:, k] - (root[..., k:, :] @ root[..., k, :, None])[..., 0]
+        kept = column[..., :1] > ROUNDING * np.abs(matrix[..., k, k, None])
+        root[..., k:, k] = column / np.sqrt(np.where(kept, column[..., :1], np.inf))
+    return root
+
+
 def log_determinant(matrix: Array, ranks: Sequence[int]) -> Array:
     return np.asarray(np.linalg.slogdet(matrix)[1])
 
 
 def is_definite(matrix: Array, ranks: Sequence[int]) -> Array:
-    return np.asarray(_least_scaled_eigenvalue(matrix) > _ROUNDING)
+    return np.asarray(_least_scaled_eigenvalue(matrix) > ROUNDING)
 
 
 def is_semidefinite(matrix: Array, ranks: Sequence[int]) -> Array:
-    return np.asarray(_least_scaled_eigenvalue(matrix) > -1e3 * _ROUNDING)
+    return np.asarray(_least_scaled_eigenvalue(matrix) > -1e3 * ROUNDING)
 
 
 def normal_log_density(offset: Array, covariance: Array, ranks: Sequence[int]) -> Array:
     """The centred normal's log density; if it is singular, on the subspace that carries it."""
     scale, correlation = _standardise(covariance)
     variances, axes = np.linalg.eigh(correlation)
-    spread = variances > _ROUNDING
+    spread = variances > ROUNDING
     along = ((offset / scale)[..., None, :] @ axes)[..., 0, :]
     safe = np.where(spread, variances, 1.0)
     inside = np.where(spread, along**2 / safe + np.log(2 * np.pi * safe), 0.0).sum(axis=-1)
@@ -47,7 +57,7 @@ def normal_log_density(offset: Array, covariance: Array, ranks: Sequence[int]) -
     stretched = scale[..., :, None] * axes * spread[..., None, :]
     gram = stretched.mT @ stretched + ~spread[..., None, :] * np.eye(offset.shape[-1])
     volume = np.where(spread.all(axis=-1), 2 * np.log(scale).sum(-1), np.linalg.slogdet(gram)[1])
-    outside = (~spread & (np.abs(along) > np.sqrt(_ROUNDING))).any(axis=-1)
+    outside = (~spread & (np.abs(along) > np.sqrt(ROUNDING))).any(axis=-1)
     return np.where(outside, -np.inf, -(inside + volume) / 2)
 
 
