@@ -111,11 +111,12 @@ class _Tables:
                 yield [field.element(position), _value(values[position])]
 
     def _moments(self, fields: Sequence[Field]) -> list[str]:
-        rows = [["", "mean", "sd"]]
-        for mean, sd in zip(fields[::2], fields[1::2], strict=False):
-            pairs = zip(self._values(mean), self._values(sd), strict=True)
-            rows += [first + second[1:] for first, second in pairs]
-        return columns(rows, "<>>")
+        headings = list(dict.fromkeys(field.quantity for field in fields))
+        rows = [["", *headings]]
+        for _, own in groupby(fields, lambda field: field.name):
+            for cells in zip(*map(self._values, own), strict=True):
+                rows.append([cells[0][0], *(text for cell in cells for text in cell[1:])])
+        return columns(rows, "<" + ">" * len(headings))
 
     def _draws(self, fields: Sequence[Field]) -> list[str]:
         """The first few draws across the page, an element to a line."""
