@@ -13,6 +13,7 @@ from pgmlang.graph.answers import Answer, stack_rows
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Evidence, Query, Target, Targets
 from pgmlang.graph.surgery import pruned
+from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Estimate
 from pgmlang.inference.context import Context
 
@@ -39,6 +40,7 @@ class Problem(Derivable):
     targets: Targets
     given: Columns
     runs: int = 1  # how many rows of evidence to expect over a step's life
+    online: frozenset[Variable] | None = None  # for a stream, what its updates may observe
 
     @cached_property
     def reported(self) -> dict[str, Target]:
