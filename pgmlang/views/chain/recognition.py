@@ -1,0 +1,193 @@
+"""Decides whether a graph is a chain, and what part each variable plays in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats
+from pgmlang.base.errors import NotApplicable
+from pgmlang.expr.nodes import Count, Random
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.families import Definition, Draw, Family, Weight, rows_of
+from pgmlang.graph.variables import Variable
+from pgmlang.views.chain.axes import TimeAxes, lane_axes
+from pgmlang.views.chain.chain import Chain
+from pgmlang.views.chain.placing import MAX_TERMS, Placer, touched_steps
+from pgmlang.views.chain.terms import Term
+from pgmlang.views.chain.tracks import Track, flat_elements
+from pgmlang.views.chain.unrolling import Unroller
+
+_LONGEST_LOCAL_LIFE = 2  # steps; a variable with no time axis that is used for longer is static
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a chain depends on besides its graph."""
+
+    targets: tuple[Variable, ...]
+    observed: frozenset[Variable]  # in every element
+    partly_observed: frozenset[Variable]
+    filtering: bool = False  # time must be the first axis, and targets are kept as they come
+    lanes: bool = True  # whether independent sequences may be laid end to end
+    pinning: bool = False  # partly observed continuous variables stay hidden, as finite ones do
+    most_cells: int = MAX_TERMS  # hidden ones that a step may add
+
+
+def recognise(
+    graph: FactorGraph, outlook: Outlook, observations: Mapping[Variable, Floats]
+) -> Chain:
+    """The graph as a chain, or `NotApplicable`. Only where `observations` are NaN matters."""
+    if graph.tables is not None:
+        raise NotApplicable("a network file has no time axis")
+    return _Recogniser(graph, outlook).chain(observations)
+
+
+class _Recogniser:
+    def __init__(self, graph: FactorGraph, outlook: Outlook) -> None:
+        self.outlook = outlook
+        wanted = {*outlook.targets, *outlook.observed, *outlook.partly_observed}
+        self.terms, self.variables = _needed(graph, wanted)
+        read = {node for term in self.terms for node, _ in term.reads}
+        computed = {t.source.variable for t in self.terms if isinstance(t.source, Definition)}
+        drawn = {t.source.variable for t in self.terms if isinstance(t.source, Draw)}
+        self.leaves = {
+            variable
+            for variable in (outlook.partly_observed & drawn) - computed - {*outlook.targets}
+            if variable.node not in read
+        }
+        fed = self.leaves | (outlook.observed - {*outlook.targets})
+        fed |= {v for v in outlook.partly_observed - drawn - computed if v.role == "data"}
+        self.hidden = {node: v for node, v in self.variables.items() if v not in fed}
+        self.times = TimeAxes(self.terms, self.variables)
+
+    def chain(self, observations: Mapping[Variable, Floats]) -> Chain:
+        self.times.seed(self._candidates())
+        axis, offset = self.times.axis, self.times.offset
+        length = max((node.shape[axis[node]] + offset[node] for node in axis), default=0)
+        if not length:
+            raise NotApplicable("no variable is a sequence in time")
+        for lanes in self._lane_choices():
+            count = max((node.shape[at] for node, at in lanes.items()), default=1)
+            tracks = {
+                node: Track(v, count, length, axis.get(node), offset.get(node, 0), lanes.get(node))
+                for node, v in self.variables.items()
+                if node in axis or node in lanes
+            }
+            self._refuse_wide([tracks[node] for node in self.hidden if node in tracks])
+            terms = [Unroller(t.source, self.hidden, axis).unrolled(t) for t in self.terms]
+            self._scatter(terms, tracks, count, length)
+            if not lanes or self.hidden.keys() <= tracks.keys():
+                break
+        for node, variable in self.hidden.items():
+            tracks.setdefault(node, Track(variable, count, length))
+        self._refuse_wide([tracks[node] for node in self.hidden])
+        placer = Placer(tracks, self.hidden, count, length)
+        for term in terms:
+            is_leaf = not isinstance(term.source, Weight) and term.source.variable in self.leaves
+            placer.place(replace(term, optional=is_leaf))
+        outlook = self.outlook
+        seen = [v for v in self.hidden.values() if v in outlook.observed | outlook.partly_observed]
+        pinned = [v for v in seen if v.domain.finite or outlook.pinning]
+        shifting = [variable for variable in seen if variable not in pinned]
+        return Chain(placer, outlook.targets, pinned, shifting, observations)
+
+    def _candidates(self) -> list[tuple[Random, int]]:
+        """Axes that may be time, the likeliest first."""
+        lagged, outlook = self.times.lagged, self.outlook
+        if not outlook.filtering:
+            hidden = [key for key in lagged if key[0] in self.hidden]
+            return sorted(hidden, key=lambda key: (lagged[key], key[0].shape[key[1]]), reverse=True)
+
+        def likelihood(node: Random) -> tuple[int, ...]:
+            lag, variable = lagged.get((node, 0), 0), self.variables[node]
+            is_target = variable in outlook.targets
+            return lag * is_target, lag, variable.role == "data", is_target, node.shape[0]
+
+        nodes = [node for node in self.variables if node.shape and any(likelihood(node)[:-1])]
+        return [(node, 0) for node in sorted(nodes, key=likelihood, reverse=True)]
+
+    def _lane_choices(self) -> list[dict[Random, int]]:
+        """The ways to see many sequences, the most first, and last the way to see one."""
+        timed = (node for node in self.times.axis if node in self.hidden and self.outlook.lanes)
+        node = next(timed, None)
+        if node is None:
+            return [{}]
+        axes = [a for a, size in enumerate(node.shape) if a != self.times.axis[node] and size > 1]
+        axes.sort(key=node.shape.__getitem__, reverse=True)
+        return [*filter(None, (lane_axes(self.times, self.hidden, node, a) for a in axes)), {}]
+
+    def _refuse_wide(self, tracks: Sequence[Track]) -> None:
+        if (cells := sum(track.width for track in tracks)) > self.outlook.most_cells:
+            raise NotApplicable(f"each step has {cells:,} hidden variables")
+
+    def _scatter(
+        self, terms: Sequence[Term], tracks: dict[Random, Track], lanes: int, length: int
+    ) -> None:
+        """Give steps to the elements that have no time axis, but belong to one moment each."""
+        waiting = [node for node in self.hidden if node not in tracks]
+        while found := [node for node in waiting if _may_scatter(node, terms, tracks)]:
+            for node in found:
+                waiting.remove(node)
+                first, last = (
+                    np.full(self.hidden[node].size, lanes * length),
+                    np.full(self.hidden[node].size, -1),
+                )
+                for term in terms:
+                    own = [indices for touched, indices in term.touches if touched is node]
+                    rows = rows_of(term.source) if own else None
+                    touched = rows and list(touched_steps(term, rows, tracks, self.hidden))
+                    if not rows or not touched:
+                        continue
+                    steps = np.max([at for _, at, _ in touched], axis=0)
+                    for indices in own:
+                        flat = flat_elements(node.shape, indices, rows)
+                        inside = (flat >= 0) & (steps >= 0)
+                        np.minimum.at(first, flat[inside], steps[inside])
+                        np.maximum.at(last, flat[inside], steps[inside])
+                if (last - first).max(initial=0) <= _LONGEST_LOCAL_LIFE and last.any():
+                    steps = np.where(last < 0, 0, first)
+                    tracks[node] = Track(self.hidden[node], lanes, length, scattered=steps)
+
+
+def _may_scatter(node: Random, terms: Sequence[Term], tracks: Mapping[Random, Track]) -> bool:
+    """Whether it meets a timed variable, and no loop over time reads one element throughout."""
+    meets = False
+    for term in terms:
+        own = [indices for touched, indices in term.touches if touched is node]
+        timed = [(tracks[v], at) for v, at in term.touches if v in tracks and not tracks[v].static]
+        if not own or not timed:
+            continue
+        moving = {s for t, at in timed if t.time_axis is not None for s in at[t.time_axis].free}
+        counts = {clause.symbol for clause in term.source.plate if isinstance(clause, Count)}
+        symbols = {symbol for indices in own for index in indices for symbol in index.free}
+        if moving and symbols.isdisjoint(moving | counts):
+            return False
+        meets |= node in term.defined or bool(symbols)
+    return meets
+
+
+def _needed(graph: FactorGraph, wanted: set[Variable]) -> tuple[list[Term], dict[Random, Variable]]:
+    """The statements and the variables that are left when those that sum out to 1 are gone."""
+    families: dict[Variable | None, list[Family]] = {}
+    for family in graph.families:
+        scalar = family.by_element if isinstance(family, Definition) else family
+        families.setdefault(None if isinstance(family, Weight) else family.variable, []).append(
+            scalar
+        )
+    by_node = {variable.node: variable for variable in graph.variables}
+    for variable in graph.variables:
+        if variable.role == "var" and variable not in families:
+            span = slice(variable.first, variable.first + variable.size)
+            if graph.dropped is None or not graph.dropped[span].all():
+                wanted.add(variable)
+    pending: list[Variable | None] = [None, *wanted]
+    terms: dict[Family, Term] = {}
+    while pending:
+        for family in families.get(pending.pop(), ()):
+            terms[family] = Term.of(family)
+            fresh = {by_node[node] for node, _ in terms[family].touches} - wanted
+            wanted |= fresh
+            pending += fresh
+    ordered = [terms[family] for group in families.values() for family in group if family in terms]
+    return ordered, {variable.node: variable for variable in graph.variables if variable in wanted}
