@@ -23,6 +23,7 @@ from tests.exact.problems import (
     problem_of,
     random_case,
     random_tables,
+    tables_of,
 )
 from tests.search.models import (
     BRANCH_AND_BOUND,
@@ -193,3 +194,11 @@ def test_elimination_takes_over_from_a_slow_search(compiled, monkeypatch):
     assert score(problem.tables, result.states[0]) == pytest.approx(
         best_by_elimination(problem.tables)
     )
+
+
+def test_the_first_answer_is_a_local_optimum_even_where_every_state_looks_alike(mode):
+    rng, pairs = np.random.default_rng(0), list(itertools.combinations(range(12), 2))
+    tables = tables_of([2] * 12, pairs, rng.normal(size=(len(pairs), 1, 1)) * np.eye(2))
+    result = searched(problem_of(tables, "max"), context=StopsAfter(0, OutOfTime))
+    flips = result.states[0] ^ np.eye(12, dtype=int)
+    assert max(score(tables, states) for states in flips) <= result.log_weight[0] + 1e-9

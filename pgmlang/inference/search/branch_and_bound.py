@@ -13,7 +13,7 @@ from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.exact.conditioning import propose_conditioning
 from pgmlang.inference.exact.elimination import propose_elimination, tree_for
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
-from pgmlang.inference.search.residual import Residual, strides_in
+from pgmlang.inference.search.residual import Residual, offsets_in, strides_in
 from pgmlang.inference.search.solver import SECONDS_PER_STEP, Solver
 
 _PATIENCE = 60.0  # seconds of predicted work for a row, when the user sets no time limit
@@ -186,7 +186,6 @@ class _Whole:
 
     def _score(self, assignment: Ints) -> float:
         tables = self._tables
-        steps = self._strides * assignment[tables.scopes.elements]
-        offsets = np.diff(starts_of(steps)[tables.scopes.start])
+        offsets = offsets_in(tables.scopes, self._strides, assignment)
         logs: Floats = tables.logs[tables.value_start + offsets]
         return float(logs.sum())

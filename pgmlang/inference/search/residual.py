@@ -9,6 +9,9 @@ from pgmlang.graph.tables import Scopes
 from pgmlang.inference.search.propagation import Constraints, LiveStates, best_states, users_order
 from pgmlang.potentials.kernels import inner_kernel, lean_kernel
 
+_CLIMBS = 10  # passes over the elements, at most
+_ZERO_PENALTY = -1e9  # finite, so that an assignment that meets fewer zeros counts as better
+
 
 @dataclass(eq=False)
 class Residual:
@@ -69,6 +72,11 @@ def strides_in(scopes: Scopes, sizes: Ints) -> Ints:
     return strides
 
 
+def offsets_in(scopes: Scopes, strides: Ints, states: Ints) -> Ints:
+    """Where an assignment's entry lies in each table."""
+    return np.diff(starts_of(strides * states[scopes.elements])[scopes.start])
+
+
 class Shifter:
     """Lowers a residual's bound in place, by making its tables agree on one element at a time."""
 
@@ -79,8 +87,9 @@ class Shifter:
         self.promise = np.zeros(self.first[-1])  # the bound with each slot chosen, less the bound
         owners, uses = scopes.owners, users_order(scopes)
         entries, strides = scopes.entries(sizes).astype(np.int64), strides_in(scopes, sizes)
+        self._owners, self._strides = owners[uses], strides
         self._views = np.empty((len(uses), 3), np.int64)
-        self._views[:, START] = residual.value_start[owners[uses]]
+        self._views[:, START] = residual.value_start[self._owners]
         self._views[:, BEFORE] = (entries[owners] // (strides * sizes[scopes.elements]))[uses]
         self._views[:, AFTER] = strides[uses]
         users = np.bincount(scopes.elements, minlength=len(sizes))
@@ -89,8 +98,18 @@ class Shifter:
         self.work_per_sweep = 2 * int(entries @ scopes.lengths) + 30 * len(uses)
 
     def candidate(self) -> Ints:
-        """The most promising state of each element."""
-        return best_states(self.first, self.promise)
+        """The most promising states, then changed one at a time for as long as that gains."""
+        residual, states = self.residual, best_states(self.first, self.promise)
+        _climb.sized(_CLIMBS * len(self._views) * residual.sizes.max())(
+            residual.logs,
+            self._views,
+            self._view_start,
+            self._owners,
+            residual.sizes,
+            residual.value_start + offsets_in(residual.scopes, self._strides, states),
+            states,
+        )
+        return states
 
     def sweep(self, times: int, floor: float) -> None:
         """Visit each element `times` times, ruling out the states that cannot beat `floor`."""
@@ -150,6 +169,30 @@ def match_moments(
                 for entry in range(after):
                     logs[np.uint64(at + entry)] += shift
     return peak
+
+
+@lean_kernel
+def _climb(
+    logs: Floats, views: Ints, view_start: Ints, owners: Ints, sizes: Ints, at: Ints, states: Ints
+) -> None:
+    """Move each element to its best state given the rest. `at` follows each table's entry."""
+    for _ in range(_CLIMBS):
+        moved = False
+        for element in range(len(sizes)):
+            best, best_total = 0, -np.inf
+            for state in range(sizes[element]):
+                total = 0.0
+                for view in range(view_start[element], view_start[element + 1]):
+                    step = (state - states[element]) * views[view, AFTER]
+                    total += max(logs[at[owners[view]] + step], _ZERO_PENALTY)
+                if total > best_total:
+                    best, best_total = state, total
+            for view in range(view_start[element], view_start[element + 1]):
+                at[owners[view]] += (best - states[element]) * views[view, AFTER]
+            moved |= best != states[element]
+            states[element] = best
+        if not moved:
+            return
 
 
 @lean_kernel
