@@ -16,10 +16,10 @@ from pgmlang.graph.domain import Domain
 # Variables, most states, most parents, and how far back a parent may lie.
 _SEEDED = {
     "small": (40, 4, 3, 8),
-    "binary": (250, 2, 4, 22),
+    "binary": (250, 2, 4, 17),
     "many_states": (120, 14, 2, 9),
-    "long": (1000, 5, 3, 11),
-    "wide": (160, 4, 3, 26),
+    "long": (1000, 5, 3, 9),
+    "wide": (160, 4, 3, 24),
 }
 
 

@@ -26,6 +26,13 @@ for i in 0..<H, j in 0..<W {
   if j > 0 { energy 0.8 * (ink[i, j] != ink[i, j-1]) }
 }
 """
+_BAND = """
+data field[N]: real
+data reach: int
+var spin[N]: bool
+for i in 0..<N { energy field[i] * spin[i] }
+for i in 0..<N, j in 0..<i if i - j <= reach { energy 0.1 * field[j] * (spin[i] != spin[j]) }
+"""
 _CHAIN = """
 data y[T]: real
 var x[T]: 0..<4
@@ -93,15 +100,16 @@ def scale(inputs: Inputs) -> Iterator[Row]:
 
 def threads(inputs: Inputs) -> Iterator[Row]:
     def marginals(program: Any) -> Any:
-        return program.run({})["ink"].probs
+        return program.run({})["spin"].probs
 
-    for shape, memory in (((22, 34), "2GB"), ((22, 24), "32MB")):
-        model = pgmlang.loads(_GRID, data={"grey": np.random.default_rng(0).normal(size=shape)})
+    for count, reach, memory in ((70, 21, "1GB"), (29, 28, "128MB")):
+        fields = np.random.default_rng(0).normal(size=count)
+        model = pgmlang.loads(_BAND, data={"field": fields, "reach": reach})
         runs = [
-            partial(marginals, model.compile("marginal(ink)", memory=memory, threads=count))
-            for count in (1, 2)
+            partial(marginals, model.compile("marginal(spin)", memory=memory, threads=cores))
+            for cores in (1, 2)
         ]
-        name = f"{shape[0]} x {shape[1]} grid in {memory}"
+        name = f"{count} spins of width {reach} in {memory}"
         check_agreement(name, runs[0](), runs[1](), 0)
         one, two = (best_seconds(run, time.perf_counter) for run in runs)
         yield Row("All marginals on two threads", name, two, "one thread", one, 1.7)
