@@ -60,7 +60,7 @@ def greedy_order(
     """
     room, order = 3 * len(scopes.elements) + 64, np.empty(len(sizes), np.int64)
     while True:
-        outcome, reduced, added, work = _eliminate.sized(15 * room)(
+        outcome, reduced, added, work = _eliminate.sized(70 * room)(
             sizes,
             scopes.start,
             scopes.elements,

@@ -22,7 +22,7 @@ class EliminationTree:
 
 def tree_of(sizes: Ints, scopes: Scopes, order: Ints, limit: float) -> EliminationTree | None:
     """The tree of `order`, or None if it has more than `limit` entries."""
-    trace = _trace_cliques.sized(10 * len(scopes.elements))
+    trace = _trace_cliques.sized(25 * len(scopes.elements))
     start, parent = np.zeros(len(order) + 1, np.int64), np.empty(len(order), np.int64)
     graph = sizes, scopes.start, scopes.elements, order, float(limit)
     entries, width = trace(*graph, start, parent, NO_INTS)
