@@ -155,7 +155,9 @@ class _Tables:
 def _kind(field: Field) -> str:
     if field.quantity == "probability":
         return "arrays" if field.indices else "scalars"
-    return {"mean": "moments", "sd": "moments", "draw": "draws"}.get(field.quantity, "values")
+    if field.quantity in ("mean", "sd") or field.quantity.endswith("%"):
+        return "moments"
+    return "draws" if field.quantity == "draw" else "values"
 
 
 def _value(value: Any) -> str:
