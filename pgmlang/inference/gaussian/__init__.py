@@ -1,7 +1,60 @@
 """Inference in Gaussian models, and filters that hold a Gaussian belief."""
 
-from pgmlang.inference.algorithm import Records
+from typing import Any
 
-EXACT: Records = ()
-APPROXIMATE: Records = ()
+from pgmlang.graph.queries import Question
+from pgmlang.inference.algorithm import Algorithm, Option, Records, lazily
+from pgmlang.inference.problem import Problem
+
+_QUESTIONS: frozenset[Question] = frozenset(
+    {"marginal", "joint", "expect", "map", "evidence", "sample"}
+)
+_LINEAR = "linear-Gaussian variables, on any graph"
+_SWITCHED = "Gaussian variables that are linear given a few finite switches"
+NO_GAUSSIANS = "there is no unobserved Gaussian variable"
+
+
+def _record(
+    name: str,
+    applies_to: str,
+    function: str,
+    family: str = "Exact",
+    guarantee: str = "exact",
+    questions: frozenset[Question] = _QUESTIONS,
+    options: tuple[Option, ...] = (),
+) -> Algorithm[Any, Any]:
+    module, _, function = function.partition(".")
+    propose = lazily(f"{__name__}.{module}", function)
+
+    def if_real(problem: Problem, request: Any) -> Any:
+        """A finite model does not pay for importing any of this."""
+        real = any(variable.domain.kind == "real" for variable in problem.graph.variables)
+        return propose(problem, request) if real else NO_GAUSSIANS
+
+    return Algorithm(name, family, applies_to, guarantee, questions, if_real, options, "graph")
+
+
+EXACT: Records = (
+    _record("gaussian", _LINEAR, "proposals.propose_gaussian"),
+    _record("enumeration", _SWITCHED, "proposals.propose_switching"),
+)
+
+# The first three are the engines above, under the names of what they do.
+APPROXIMATE: Records = (
+    _record("junction_tree", _LINEAR, "proposals.propose_gaussian"),
+    _record("elimination", _LINEAR, "proposals.propose_gaussian"),
+    _record("conditioning", _SWITCHED, "proposals.propose_switching"),
+    _record(
+        "bp",
+        _LINEAR,
+        "proposals.propose_bp",
+        "Message passing",
+        "exact on a tree; with loops, exact means and approximate variances if it converges",
+        options=(
+            Option("iterations", int, 10_000, "the most sweeps", 1),
+            Option("tolerance", float, 1e-9, "stop when no belief moves by more, in sds", 0),
+            Option("damping", float, 0.0, "the old message's weight", 0, 0.999),
+        ),
+    ),
+)
 DEFAULTS: Records = ()

@@ -1,0 +1,1 @@
+"""Elimination of Gaussian variables over a tree of cliques: multifrontal sparse Cholesky."""
