@@ -5,10 +5,12 @@ import marshal
 import threading
 import zlib
 from collections.abc import Callable
+from time import perf_counter
 from types import FunctionType
 from typing import Any, cast
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 
 from pgmlang.base.kernel import Kernel, P, R, policy
@@ -33,6 +35,28 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(Exception):
             super().save_overload(signature, result)
+
+
+class _CompileTimer(event.Listener):  # type: ignore[misc]
+    """Adds up the time that Numba spends compiling, where one job may start another."""
+
+    def __init__(self) -> None:
+        self.jobs = 0
+        self.since = 0.0
+
+    def on_start(self, _: Any) -> None:
+        if not self.jobs:
+            self.since = perf_counter()
+        self.jobs += 1
+
+    def on_end(self, _: Any) -> None:
+        self.jobs -= 1
+        now = perf_counter()
+        policy.seconds_compiling += now - self.since
+        self.since = now
+
+
+event.register("numba:compile", _CompileTimer())
 
 
 def compile_kernel(kernel: Kernel[P, R]) -> Callable[P, R]:

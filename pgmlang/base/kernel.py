@@ -25,6 +25,7 @@ class Policy:
 
     mode: str = os.environ.get("PGMLANG_KERNELS", "auto")
     seconds_left: float = 0.3  # of interpreting; about what loading Numba costs
+    seconds_compiling: float = 0.0  # so far in this process
     on_compile: Callable[[], None] | None = None  # told when a kernel is not in the disk cache
 
     def interprets(self, work: float) -> bool:

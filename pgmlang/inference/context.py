@@ -36,6 +36,10 @@ class Context:
         key = self.stream, *stream
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
+    def seconds_left(self) -> float:
+        """Of the user's time limit; infinite if there is none."""
+        return float("inf")
+
     def checkpoint(self, done: float | None = None) -> None:
         """Report the fraction done; raise `OutOfTime` or `KeyboardInterrupt` if it is time to stop.
 

@@ -1,17 +1,23 @@
 """Runs a plan under a clock, on threads, and stamps the answer."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from time import perf_counter
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import NotApplicable, NotConverged
+from pgmlang.base.kernel import policy
 from pgmlang.base.units import show_seconds
 from pgmlang.graph.answers import Answer
 from pgmlang.inference.context import Budget, Context, OutOfTime
 from pgmlang.planner.plan import Plan
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,13 +33,28 @@ class Run(Context):
     def __init__(self, budget: Budget, seed: int | None, progress: Progress | None = None) -> None:
         super().__init__(budget, seed)
         self.started = perf_counter()
+        self._compiling_before = policy.seconds_compiling
         self.progress = progress
         self._abandoned = False
+
+    def seconds_left(self) -> float:
+        if not self.budget.seconds:
+            return math.inf
+        # Compiling happens once after installing, and should not change what a budget buys.
+        compiling = policy.seconds_compiling - self._compiling_before
+        return self.budget.seconds + compiling - (perf_counter() - self.started)
+
+    @cached_property
+    def _pool(self) -> "ThreadPoolExecutor":
+        """Its threads end when this run is dropped."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(self.budget.threads, initializer=_become_worker)
 
     def checkpoint(self, done: float | None = None) -> None:
         if self._abandoned:
             raise KeyboardInterrupt
-        if self.budget.seconds and perf_counter() - self.started > self.budget.seconds:
+        if self.seconds_left() < 0:
             raise OutOfTime
         if self.progress:
             self.progress(done)
@@ -42,21 +63,27 @@ class Run(Context):
         if self.budget.threads == 1 or getattr(_worker, "busy", False):
             yield from map(work, items)
             return
-        from concurrent.futures import Future, ThreadPoolExecutor
+        from concurrent.futures import Future, wait
 
         under_way: deque[Future[R]] = deque()
-        pool = ThreadPoolExecutor(self.budget.threads, initializer=_become_worker)
         try:
             for item in items:
                 if len(under_way) == self.budget.threads:
-                    yield under_way.popleft().result()
-                under_way.append(pool.submit(work, item))
+                    yield _oldest(under_way)
+                under_way.append(self._pool.submit(work, item))
             while under_way:
-                yield under_way.popleft().result()
+                yield _oldest(under_way)
         finally:
-            self._abandoned = True  # whatever still runs stops at its next checkpoint
-            pool.shutdown(cancel_futures=True)
-            self._abandoned = False
+            if under_way:
+                self._abandoned = True  # whatever still runs stops at its next checkpoint
+                wait(under_way)
+                self._abandoned = False
+
+
+def _oldest(under_way: "deque[Future[R]]") -> R:
+    result = under_way[0].result()  # it stays in the queue if the wait is interrupted
+    under_way.popleft()
+    return result
 
 
 def _become_worker() -> None:

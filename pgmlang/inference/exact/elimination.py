@@ -61,7 +61,7 @@ def tree_for(problem: FiniteProblem, request: Request) -> EliminationTree | str:
     """The problem's tree of cliques, or why there is none worth running."""
     seconds = math.inf if request.named else request.seconds_to_beat
     most_entries = min(max(seconds / SECONDS_PER_ENTRY, 1e6), _MOST_ENTRIES)
-    tree = elimination_tree(problem, request.budget.memory, most_entries)
+    tree = elimination_tree(problem, request.budget, most_entries)
     return tree or f"every elimination order tried needs over {most_entries:.1e} table entries"
 
 

@@ -6,9 +6,12 @@ import numpy as np
 
 from pgmlang.base.arrays import Ints
 from pgmlang.graph.tables import Scopes
+from pgmlang.inference.context import Budget
 from pgmlang.inference.finite import FiniteProblem
 from pgmlang.potentials.kernels import lean_kernel
 from pgmlang.structure import EliminationTree, find_tree
+
+_LONGEST_SEARCH = 2.5  # predicted seconds; under a time limit, at most a fifth of that
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,7 @@ def network_of(problem: FiniteProblem) -> Network:
 
 
 def elimination_tree(
-    problem: FiniteProblem, memory: int, most_entries: float
+    problem: FiniteProblem, budget: Budget, most_entries: float
 ) -> EliminationTree | None:
     """A small tree for the problem, or None if every one found has more than `most_entries`."""
 
@@ -55,7 +58,9 @@ def elimination_tree(
             last[network.position[problem.maximised]] = True
         passes = 1.0 if problem.task == "sum" and len(problem.targets) else 0.4
         runs = problem.runs * passes
-        return find_tree(network.sizes, network.scopes, last, runs, memory / 8, most_entries)
+        seconds = min(_LONGEST_SEARCH, (budget.seconds or np.inf) / 5)
+        room = budget.memory / 8
+        return find_tree(network.sizes, network.scopes, last, runs, room, most_entries, seconds)
 
     return problem.derived(EliminationTree, search)
 
