@@ -11,6 +11,7 @@ from pgmlang.distributions.definition import (
     Distribution,
     Parameter,
     Rule,
+    Variates,
     from_zero,
     lgamma,
     log,
@@ -47,11 +48,20 @@ def _student(z: Expr, df: Expr) -> Expr:
     return constant - (df + 1) / 2 * apply("log1p", z**2 / df)
 
 
+def _draw_normal(draw: Variates) -> Expr:
+    return draw("normal")
+
+
+def _draw_cauchy(draw: Variates) -> Expr:
+    return apply("tan", math.pi * (draw("uniform") - 0.5))
+
+
 def _symmetric(
     name: str,
     parameters: tuple[Parameter, ...],
     density: Callable[..., Expr],
     lower_tail: Callable[..., Expr],
+    sample: Callable[..., Expr],
 ) -> Distribution:
     """A standard form moved and scaled by the last two parameters."""
 
@@ -63,13 +73,18 @@ def _symmetric(
         parameters,
         "real",
         lambda x, *given: density(standard(x, given), *given[:-2]) - log(given[-1]),
+        lambda draw, *given: given[-2] + given[-1] * sample(draw, *given[:-2]),
         log_cdf=lambda x, *given: lower_tail(standard(x, given), *given[:-2]),
         log_survival=lambda x, *given: lower_tail(-standard(x, given), *given[:-2]),
     )
 
 
 def _folded(
-    name: str, scale: Parameter, density: Callable[[Expr], Expr], tail: Callable[[Expr], Expr]
+    name: str,
+    scale: Parameter,
+    density: Callable[[Expr], Expr],
+    tail: Callable[[Expr], Expr],
+    sample: Callable[[Variates], Expr],
 ) -> Distribution:
     """The absolute value of a symmetric standard form, scaled."""
     return Distribution(
@@ -77,6 +92,7 @@ def _folded(
         (scale,),
         "positive",
         lambda x, scale: density(x / scale) + log(2 / scale),
+        lambda draw, scale: scale * apply("abs", sample(draw)),
         bounds=from_zero,
         log_survival=lambda x, scale: tail(-x / scale) + math.log(2),
     )
@@ -106,24 +122,30 @@ _SD = Parameter(
 )
 
 CONTINUOUS = (
-    _symmetric("Normal", (_MEAN, _SD), _normal, _normal_tail),
-    _symmetric("Cauchy", (_LOCATION, _SCALE), _cauchy, _cauchy_tail),
+    _symmetric("Normal", (_MEAN, _SD), _normal, _normal_tail, _draw_normal),
+    _symmetric("Cauchy", (_LOCATION, _SCALE), _cauchy, _cauchy_tail, _draw_cauchy),
     _symmetric(
-        "Laplace", (_LOCATION, _SCALE), lambda z: -apply("abs", z) - math.log(2), _laplace_tail
+        "Laplace",
+        (_LOCATION, _SCALE),
+        lambda z: -apply("abs", z) - math.log(2),
+        _laplace_tail,
+        lambda draw: draw("exponential") - draw("exponential"),
     ),
     _symmetric(
         "StudentT",
         (Parameter("df", POSITIVE), _LOCATION, _SCALE),
         _student,
         lambda z, df: log(apply("student_cdf", df, z)),
+        lambda draw, df: draw("normal") * apply("sqrt", df / 2 / draw("gamma", df / 2)),
     ),
-    _folded("HalfNormal", _SD, _normal, _normal_tail),
-    _folded("HalfCauchy", _SCALE, _cauchy, _cauchy_tail),
+    _folded("HalfNormal", _SD, _normal, _normal_tail, _draw_normal),
+    _folded("HalfCauchy", _SCALE, _cauchy, _cauchy_tail, _draw_cauchy),
     Distribution(
         "LogNormal",
         (_MEAN, _SD),
         "positive",
         lambda x, mean, sd: _above_zero(x, _normal((log(x) - mean) / sd) - log(x * sd), -math.inf),
+        lambda draw, mean, sd: apply("exp", mean + sd * draw("normal")),
         bounds=from_zero,
         log_cdf=lambda x, mean, sd: _normal_tail((log(x) - mean) / sd),
         log_survival=lambda x, mean, sd: _normal_tail((mean - log(x)) / sd),
@@ -133,6 +155,7 @@ CONTINUOUS = (
         (_RATE,),
         "positive",
         lambda x, rate: log(rate) - rate * x,
+        lambda draw, rate: draw("exponential") / rate,
         bounds=from_zero,
         log_survival=lambda x, rate: -rate * x,
     ),
@@ -143,6 +166,7 @@ CONTINUOUS = (
         lambda x, shape, rate: (
             shape * log(rate) - lgamma(shape) + times(shape - 1, log(x)) - rate * x
         ),
+        lambda draw, shape, rate: draw("gamma", shape) / rate,
         bounds=from_zero,
         log_cdf=lambda x, shape, rate: log(apply("lower_gamma", shape, rate * x)),
         log_survival=lambda x, shape, rate: log(apply("upper_gamma", shape, rate * x)),
@@ -154,6 +178,7 @@ CONTINUOUS = (
         lambda x, shape, scale: _above_zero(
             x, shape * log(scale) - lgamma(shape) - (shape + 1) * log(x) - scale / x, -math.inf
         ),
+        lambda draw, shape, scale: scale / draw("gamma", shape),
         bounds=from_zero,
         log_cdf=lambda x, shape, scale: _above_zero(
             x, log(apply("upper_gamma", shape, scale / x)), -math.inf
@@ -171,6 +196,11 @@ CONTINUOUS = (
             + times(b - 1, apply("log1p", -x))
             + (lgamma(a + b) - lgamma(a) - lgamma(b))
         ),
+        lambda draw, a, b: apply(
+            "min",
+            apply("max", apply("logistic", draw("log_gamma", a) - draw("log_gamma", b)), 1e-300),
+            1 - 2**-53,
+        ),
         bounds=lambda a, b: (0, 1),
         log_cdf=lambda x, a, b: log(apply("lower_beta", a, b, x)),
         log_survival=lambda x, a, b: log(apply("lower_beta", b, a, 1 - x)),
@@ -180,6 +210,7 @@ CONTINUOUS = (
         (Parameter("low", FINITE), Parameter("high", FINITE)),
         "real",
         lambda x, low, high: -log(high - low),
+        lambda draw, low, high: low + (high - low) * draw("uniform"),
         bounds=lambda low, high: (low, high),
         log_cdf=lambda x, low, high: log((x - low) / (high - low)),
         rule=Rule(lambda low, high: low < high, "have low below high"),
@@ -189,6 +220,8 @@ CONTINUOUS = (
         (_MEAN, Parameter("concentration", NOT_NEGATIVE)),
         "real",
         _von_mises,
+        lambda draw, mean, concentration: mean + draw("von_mises", concentration),
+        turn=lambda mean, concentration: (mean - math.pi, mean + math.pi),
         log_cdf=lambda x, mean, concentration: log(apply("von_mises_cdf", x - mean, concentration)),
     ),
 )

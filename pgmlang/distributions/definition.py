@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
+from pgmlang.base.arrays import Shape
 from pgmlang.expr.build import apply, reduce_first_axis
 from pgmlang.expr.nodes import Expr, Operand
 
@@ -42,9 +43,23 @@ class Alternative:
     convert: Callable[[Expr], Expr]
 
 
+class Variates(Protocol):
+    """The draws that a sampler is made from. Each call is a new one."""
+
+    def __call__(self, name: str, *arguments: Operand, shape: Shape = ()) -> Expr:
+        """From the standard distribution of that name in `pgmlang.codegen.variates`."""
+
+    def position(self, weights: Expr) -> Expr:
+        """One position of a vector, in proportion to its weight."""
+
+    def counts(self, trials: Expr, weights: Expr) -> Expr:
+        """How often each position comes up in some trials."""
+
+
 @dataclass(frozen=True)
 class Distribution:
-    """The functions take a value (except `bounds`) and then the arguments, in order.
+    """The functions take a value (`sample` takes `Variates`, and `bounds` nothing), then the
+    arguments in order.
 
     `log_density` and the tails may assume that the value is within `bounds`, both ends included,
     and whole if the support is discrete. `log_cdf` is of X <= x and `log_survival` of X > x; a
@@ -55,10 +70,12 @@ class Distribution:
     parameters: tuple[Parameter, ...]
     support: Support
     log_density: Callable[..., Expr]
+    sample: Callable[..., Expr]
     bounds: Callable[..., Bounds] = lambda *_: (-math.inf, math.inf)
     log_cdf: Callable[..., Expr] | None = None
     log_survival: Callable[..., Expr] | None = None
     rank: int = 0  # of one draw; each of its axes is as long as those of the arguments
+    turn: Callable[..., Bounds] | None = None  # for an angle, the one turn in which draws lie
     rule: Rule | None = None  # on all the arguments together
 
 

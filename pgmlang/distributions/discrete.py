@@ -37,6 +37,13 @@ def _logs(p: Expr) -> tuple[Expr, Expr]:
     return log(_clipped(p)), apply("log1p", -_clipped(p))
 
 
+def _bernoulli(x: Expr, p: Expr) -> Expr:
+    happened = x if x.kind == "bool" else x > 0
+    if isinstance(p, Apply) and p.name == "logistic":  # with no branch, a loop of these is quick
+        return -apply("softplus", select(happened, -1.0, 1.0) * p.children[0])
+    return select(happened, *_logs(p))
+
+
 def log_share(probs: Expr, position: Expr) -> Expr:
     """The log of one of some probabilities, normalised."""
     if isinstance(probs, Apply) and probs.name == "softmax":
@@ -73,7 +80,8 @@ DISCRETE = (
         "Bernoulli",
         (CHANCE,),
         "bool",
-        lambda x, p: select(x if x.kind == "bool" else x > 0, *_logs(p)),
+        _bernoulli,
+        lambda draw, p: draw("uniform") < p,
         bounds=lambda p: (0, 1),
         log_cdf=lambda x, p: select(x >= 1, 0.0, _logs(p)[1]),
         log_survival=lambda x, p: select(x >= 1, -math.inf, _logs(p)[0]),
@@ -83,6 +91,7 @@ DISCRETE = (
         (CHANCES,),
         "int",
         lambda x, probs: log_share(probs, x),
+        lambda draw, probs: draw.position(probs),
         bounds=lambda probs: (0, probs.shape[-1] - 1),
         log_cdf=lambda x, probs: _log_mass(probs, x, "le"),
         log_survival=lambda x, probs: _log_mass(probs, x, "gt"),
@@ -92,6 +101,7 @@ DISCRETE = (
         (Parameter("low", WHOLE), Parameter("high", WHOLE)),  # the two ends of its range
         "int",
         lambda x, low, high: -log(high - low + 1),
+        lambda draw, low, high: low + apply("floor", (high - low + 1) * draw("uniform")),
         bounds=lambda low, high: (low, high),
         log_cdf=lambda x, low, high: log((x - low + 1) / (high - low + 1)),
         rule=Rule(lambda low, high: low <= high, "span at least one integer"),
@@ -101,6 +111,7 @@ DISCRETE = (
         (Parameter("n", COUNT), CHANCE),
         "int",
         lambda x, n, p: lgamma(n + 1) - lgamma(x + 1) - lgamma(n - x + 1) + _successes(x, n - x, p),
+        lambda draw, n, p: draw("binomial", n, p),
         bounds=lambda n, p: (0, n),
         log_cdf=lambda x, n, p: select(x < n, _log_lower_beta(n - x, x + 1, 1 - p), 0.0),
         log_survival=lambda x, n, p: select(x < n, _log_lower_beta(x + 1, n - x, p), -math.inf),
@@ -110,6 +121,7 @@ DISCRETE = (
         (Parameter("rate", NOT_NEGATIVE),),
         "int",
         lambda x, rate: times(x, log_of(rate)) - rate - lgamma(x + 1),
+        lambda draw, rate: draw("poisson", rate),
         bounds=from_zero,
         log_cdf=lambda x, rate: log(apply("upper_gamma", x + 1, rate)),
         log_survival=lambda x, rate: log(apply("lower_gamma", x + 1, rate)),
@@ -119,6 +131,7 @@ DISCRETE = (
         (_SUCCESS,),
         "int",
         lambda x, p: _logs(p)[0] + times(x, _logs(p)[1]),
+        lambda draw, p: apply("floor", draw("exponential") / -_logs(p)[1]),
         bounds=from_zero,
         log_survival=lambda x, p: (x + 1) * _logs(p)[1],
     ),
@@ -127,6 +140,7 @@ DISCRETE = (
         (Parameter("n", POSITIVE), _SUCCESS),
         "int",
         lambda x, n, p: lgamma(x + n) - lgamma(n) - lgamma(x + 1) + _successes(n, x, p),
+        lambda draw, n, p: draw("poisson", draw("gamma", n) * (1 - p) / p),
         bounds=from_zero,
         log_cdf=lambda x, n, p: _log_lower_beta(n, x + 1, p),
         log_survival=lambda x, n, p: _log_lower_beta(x + 1, n, 1 - p),

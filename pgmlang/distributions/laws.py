@@ -193,7 +193,8 @@ class Truncated(Law):
         return Truncated(self.base.rewritten(rewrite), *ends, self.span)
 
     @cached_property
-    def _before_low(self) -> Expr:
+    def before_low(self) -> Expr:
+        """The draws that are kept lie above this."""
         if not self.discrete:
             return self.low
         return select(self.low > -math.inf, -apply("floordiv", -self.low, 1) - 1, -math.inf)
@@ -212,7 +213,7 @@ class Truncated(Law):
         )
 
     def _normalised(self, log_weight: Expr) -> Expr:
-        mass = self._log_mass(self._before_low, self.high)
+        mass = self._log_mass(self.before_low, self.high)
         message = "Truncated keeps none of the distribution between {} and {}"
         kept = check(mass, mass > -math.inf, message, self.low, self.high, span=self.span)
         return log_weight - kept
@@ -222,8 +223,8 @@ class Truncated(Law):
         return self._normalised(_only_where(inside, self.base.log_density(x)))
 
     def log_tail(self, x: Expr, upper: bool) -> Expr:
-        cut = apply("min", apply("max", x, self._before_low), self.high)
-        ends = (cut, self.high) if upper else (self._before_low, cut)
+        cut = apply("min", apply("max", x, self.before_low), self.high)
+        ends = (cut, self.high) if upper else (self.before_low, cut)
         return self._normalised(self._log_mass(*ends))
 
 

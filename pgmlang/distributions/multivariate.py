@@ -12,6 +12,7 @@ from pgmlang.distributions.definition import (
     Distribution,
     Parameter,
     Rule,
+    Variates,
     is_simplex,
     lgamma,
     log,
@@ -19,7 +20,7 @@ from pgmlang.distributions.definition import (
     total,
 )
 from pgmlang.distributions.discrete import CHANCES, log_share
-from pgmlang.expr.build import apply, build, reduce_first_axis, select
+from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select
 from pgmlang.expr.nodes import Expr
 
 
@@ -47,6 +48,26 @@ def _wishart(x: Expr, df: Expr, scale: Expr, inverse: bool = False) -> Expr:
     return select(apply("definite", x), density, -math.inf)
 
 
+def _draw_wishart(draw: Variates, df: Expr, scale: Expr) -> Expr:
+    """By Bartlett's decomposition."""
+    size = scale.shape[0]
+    normals = draw("normal", shape=scale.shape)
+    gammas = draw("gamma", build(size, lambda k: (df - k) / 2), shape=(size,))
+
+    def entry(i: Expr, j: Expr) -> Expr:
+        diagonal = apply("sqrt", 2 * gather(gammas, [i]))
+        return select(apply("eq", i, j), diagonal, (i > j) * gather(normals, [i, j]))
+
+    triangle = build(size, lambda i: build(size, lambda j: entry(i, j)))
+    return outer_square(apply("matmul", apply("cholesky", scale), triangle))
+
+
+def outer_square(root: Expr) -> Expr:
+    """A square matrix times its transpose."""
+    size = root.shape[0]
+    return apply("matmul", root, build(size, lambda i: build(size, lambda j: gather(root, [j, i]))))
+
+
 _PRECISION = Alternative(DEFINITE, lambda precision: apply("inverse", precision))
 _WISHART = (Parameter("df", POSITIVE), Parameter("scale", DEFINITE, 2))
 _ENOUGH_DEGREES = Rule(
@@ -54,8 +75,24 @@ _ENOUGH_DEGREES = Rule(
 )
 
 MULTIVARIATE = (
-    Distribution("Multinomial", (Parameter("n", COUNT), CHANCES), "int", _multinomial, rank=1),
-    Distribution("Dirichlet", (Parameter("alpha", POSITIVE, 1),), "simplex", _dirichlet, rank=1),
+    Distribution(
+        "Multinomial",
+        (Parameter("n", COUNT), CHANCES),
+        "int",
+        _multinomial,
+        lambda draw, n, probs: draw.counts(n, probs),
+        rank=1,
+    ),
+    Distribution(
+        "Dirichlet",
+        (Parameter("alpha", POSITIVE, 1),),
+        "simplex",
+        _dirichlet,
+        lambda draw, alpha: apply(
+            "max", apply("softmax", draw("log_gamma", alpha, shape=alpha.shape)), 1e-300
+        ),
+        rank=1,
+    ),
     Distribution(
         "MvNormal",
         (
@@ -64,14 +101,20 @@ MULTIVARIATE = (
         ),
         "real",
         lambda x, mean, covariance: apply("normal_log_density", x - mean, covariance),
+        lambda draw, mean, covariance: (
+            mean + apply("matmul", apply("cholesky", covariance), draw("normal", shape=mean.shape))
+        ),
         rank=1,
     ),
-    Distribution("Wishart", _WISHART, "covariance", _wishart, rank=2, rule=_ENOUGH_DEGREES),
+    Distribution(
+        "Wishart", _WISHART, "covariance", _wishart, _draw_wishart, rank=2, rule=_ENOUGH_DEGREES
+    ),
     Distribution(
         "InverseWishart",
         _WISHART,
         "covariance",
         lambda x, df, scale: _wishart(x, df, scale, inverse=True),
+        lambda draw, df, scale: apply("inverse", _draw_wishart(draw, df, apply("inverse", scale))),
         rank=2,
         rule=_ENOUGH_DEGREES,
     ),

@@ -1,0 +1,82 @@
+"""Families put into the forms that compile well."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from pgmlang.base.arrays import Array, Bools
+from pgmlang.expr.affine import box_of
+from pgmlang.expr.build import constant, gather, loop_over, rebuild, substitute
+from pgmlang.expr.nodes import Data, Expr, Loop, Random, Symbol, plate_symbols
+from pgmlang.graph.dependencies import body_of, variables_read
+from pgmlang.graph.families import Definition, Draw, Family, Weight, rows_of
+
+F = TypeVar("F", bound=Family)
+
+
+def mapped(family: F, rewrite: Callable[[Expr], Expr]) -> F:
+    """The family with each expression rewritten, apart from its plate's."""
+    changes: dict[str, object] = {}
+    if not isinstance(family, Weight):
+        changes["indices"] = tuple(map(rewrite, family.indices))
+    if isinstance(family, Draw):
+        changes["law"] = family.law.rewritten(lambda argument, _: rewrite(argument))
+    else:
+        changes["value"] = rewrite(family.value)
+    return replace(family, **changes)  # type: ignore[arg-type]
+
+
+def replacing(values: Mapping[Random, Expr]) -> Callable[[Expr], Expr]:
+    """A rewrite that puts expressions in place of some variables."""
+    done: dict[Expr, Expr] = dict(values.items())
+
+    def visit(node: Expr) -> Expr:
+        if node.random and node not in done:
+            done[node] = rebuild(node, [visit(child) for child in node.children])
+        return done.get(node, node)
+
+    return visit
+
+
+def column(values: Array, row: Symbol) -> Expr:
+    """An expression for `values[row]`, which looks nothing up if they are alike or consecutive."""
+    if len(values) and (values == values[0]).all():
+        return constant(values[0])
+    if len(values) and values.dtype.kind == "i" and (np.diff(values) == 1).all():
+        return row + int(values[0])
+    return gather(Data("", values), [row])
+
+
+def numbered(family: F, kept: Bools | None = None) -> F:
+    """The family, or the `kept` of its rows, under one loop whose symbol is the row's number."""
+    rows = rows_of(family)
+    chosen = slice(None) if kept is None else kept
+    row = Symbol("", rows.count if kept is None else int(kept.sum()))
+    columns = {s: column(rows.column(s)[chosen], row) for s in plate_symbols(family.plate)}
+    return replace(mapped(family, lambda e: substitute(e, columns)), plate=(loop_over(row),))
+
+
+def boxed(family: F, kept: Bools | None = None) -> F:
+    """The family, or the `kept` of its rows, under loops with fixed ends."""
+    box = box_of(family.plate)
+    if box is None or not (kept is None or kept.all()):
+        return numbered(family, kept)
+    loops = (Loop(s, constant(steps.start), constant(steps.stop)) for s, steps in box.items())
+    return replace(family, plate=tuple(loops))
+
+
+def row_symbol(family: Family) -> Symbol:
+    """Of a family that `numbered` made."""
+    (symbol,) = plate_symbols(family.plate)
+    return symbol
+
+
+def target_of(family: Draw | Definition) -> Expr:
+    return gather(family.variable.node, family.indices)
+
+
+def reads(family: Family) -> list[Random]:
+    """The variables that a family reads, apart from the one that it defines."""
+    return variables_read(body_of(family))

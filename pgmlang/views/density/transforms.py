@@ -1,0 +1,108 @@
+"""Maps from unconstrained coordinates to each kind of value, with their Jacobians and inverses."""
+
+import math
+from dataclasses import dataclass
+
+from pgmlang.distributions import Law, Simple, Truncated
+from pgmlang.distributions.definition import log, total
+from pgmlang.distributions.multivariate import outer_square
+from pgmlang.expr.build import apply, as_expr, build, constant, gather, select
+from pgmlang.expr.nodes import Expr, Operand
+
+_LOCATED = ("Normal", "Cauchy", "Laplace", "StudentT", "LogNormal")
+_ENDS = {"positive": (0.0, math.inf), "probability": (0.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class Transform:
+    """`value` and `log_jacobian` read the coordinates; `coordinates` reads the value."""
+
+    value: Expr
+    log_jacobian: Expr
+    coordinates: Expr
+
+
+def ends_of(support: str, law: Law | None = None) -> tuple[Expr, Expr]:
+    """The ends of a scalar's range."""
+    low: Operand
+    high: Operand
+    low, high = _ENDS.get(support, (-math.inf, math.inf))
+    if isinstance(law, Simple):
+        low, high = (law.distribution.turn or law.distribution.bounds)(*law.canonical)
+    elif isinstance(law, Truncated):
+        low, high = ends_of(support, law.base)
+        low, high = apply("max", low, law.low), apply("min", high, law.high)
+    return as_expr(low), as_expr(high)
+
+
+def interval(u: Expr, x: Expr, low: Expr | None, high: Expr | None) -> Transform:
+    """For a scalar. None is an end that is infinite."""
+    if low and high:
+        spread = log(high - low) - apply("softplus", u) - apply("softplus", -u)
+        return Transform(
+            low + (high - low) * apply("logistic", u), spread, log((x - low) / (high - x))
+        )
+    if low:
+        return Transform(low + apply("exp", u), u, log(x - low))
+    if high:
+        return Transform(high - apply("exp", u), u, log(high - x))
+    return Transform(u, constant(0.0), x)
+
+
+def can_standardise(law: Law) -> bool:
+    return isinstance(law, Simple) and law.distribution.name in _LOCATED
+
+
+def standardised(u: Expr, x: Expr, law: Simple) -> Transform:
+    """The non-centred form. Its Jacobian includes the law's density, with which it cancels."""
+    *others, location, scale = law.canonical
+    value, plain, point = location + scale * u, x, u
+    if law.support == "positive":
+        value, plain, point = apply("exp", value), log(x), apply("exp", u)
+    density = law.distribution.log_density(point, *others, constant(0.0), constant(1.0))
+    density = density + u if law.support == "positive" else density
+    return Transform(value, law.checked(density), (plain - location) / scale)
+
+
+def simplex(u: Expr, x: Expr) -> Transform:
+    """The softmax of logits that sum to 0, which a reflection makes from one fewer coordinates."""
+    size = x.shape[0]
+    if size == 1:
+        return Transform(constant([1.0]), constant(0.0), u)
+    root, last = math.sqrt(size), size - 1
+    shift, final = total(u) / (size - root), total(u) / root
+    logits = build(
+        size, lambda k: select(k < last, gather(u, [apply("min", k, last - 1)]) - shift, final)
+    )
+    centred = log(x) - total(log(x)) / size
+    return Transform(
+        apply("softmax", logits),
+        math.log(root) - size * apply("logsumexp", logits),
+        build(
+            last, lambda k: gather(centred, [k]) + gather(centred, [constant(last)]) / (root - 1)
+        ),
+    )
+
+
+def covariance(u: Expr, x: Expr) -> Transform:
+    """From the Cholesky root's lower triangle, row by row, with the logs of its diagonal."""
+    size = x.shape[0]
+    pairs = [(i, j) for i in range(size) for j in range(i + 1)]
+
+    def own(i: Expr, j: Expr) -> Expr:
+        return gather(u, [apply("floordiv", i * (i + 1), 2) + apply("min", i, j)])
+
+    def entry(i: Expr, j: Expr) -> Expr:
+        return select(apply("eq", i, j), apply("exp", own(i, j)), (i > j) * own(i, j))
+
+    def coordinate(k: Expr) -> Expr:
+        i, j = (gather(constant(axis), [k]) for axis in zip(*pairs, strict=True))
+        cell = gather(root, [i, j])
+        return select(apply("eq", i, j), log(cell), cell)
+
+    root = apply("cholesky", x)
+    return Transform(
+        outer_square(build(size, lambda i: build(size, lambda j: entry(i, j)))),
+        size * math.log(2) + total(build(size, lambda i: (size + 1 - i) * own(i, i))),
+        build(len(pairs), coordinate),
+    )
