@@ -9,7 +9,7 @@ from typing import Any
 
 from pgmlang.api.given import Names
 from pgmlang.api.program import Program
-from pgmlang.base.errors import ModelError
+from pgmlang.base.errors import FixedValue, ModelError
 from pgmlang.base.files import format_suffix, read_text
 from pgmlang.base.source import Source
 from pgmlang.formats import networks
@@ -18,7 +18,7 @@ from pgmlang.graph.answers import Answer
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query
 from pgmlang.lowering import Namespace, lower, parse_using
-from pgmlang.planner.tables.viewing import whole_view
+from pgmlang.planner.tables.viewing import states_of, whole_view
 from pgmlang.runtime.budgets import budget_of
 from pgmlang.runtime.running import Progress
 
@@ -36,7 +36,7 @@ class Model:
         namespace: Namespace,
         queries: Sequence[Query],
         inputs: Sources,
-        reload: Callable[[Sources], "Model"],
+        reload: Callable[..., "Model"],
     ) -> None:
         self.graph = graph
         self.namespace = namespace
@@ -86,11 +86,20 @@ class Model:
         seconds) and `threads` are budgets. `runs` is how often the plan is expected to run, and
         `progress` is called with the fraction done, or None, during long work.
         """
+        model = self
         if not isinstance(query, Query):
-            query = self._parse(query)
+            text = query
+            try:
+                query = self._parse(text)
+            except ModelError as error:
+                if not any(isinstance(fault, FixedValue) for fault in error.errors):
+                    raise
+                # A constant is folded away, unless a query that sets or asks for it is known.
+                model = self._reload(self._inputs.copy(), text)
+                query = model.namespace.query(text)
         if using is not None:
             query = replace(query, using=parse_using(using))
-        return Program(self, query, given, budget_of(memory, time, threads), seed, runs, progress)
+        return Program(model, query, given, budget_of(memory, time, threads), seed, runs, progress)
 
     def with_data(self, data: Any) -> "Model":
         """This model with some of its inputs replaced."""
@@ -129,13 +138,15 @@ def loads(text: str, data: Any = None) -> Model:
     return _compiled(Source("<model>", text), Path(), (), _sources(data, Sources()))
 
 
-def _compiled(source: Source, folder: Path, queries: Sequence[str], inputs: Sources) -> Model:
-    lowered = lower(source, folder, inputs, queries)
+def _compiled(
+    source: Source, folder: Path, queries: Sequence[str], inputs: Sources, *more: str
+) -> Model:
+    lowered = lower(source, folder, inputs, [*queries, *more], states_of)
     reload = partial(_compiled, source, folder, queries)
     return Model(lowered.graph, lowered.names, lowered.queries, inputs, reload)
 
 
-def _network(graph: FactorGraph, inputs: Sources) -> Model:
+def _network(graph: FactorGraph, inputs: Sources, *_queries: str) -> Model:
     inputs.check_used(())
     return Model(graph, Namespace.of_graph(graph), (), inputs, partial(_network, graph))
 

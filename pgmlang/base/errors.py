@@ -10,6 +10,8 @@ from pgmlang.base.source import Span
 class Error(Exception):
     """A fault in a model, its data, the evidence or the options."""
 
+    sound_part: Any = None  # of a model that failed to load: the graph that the faults leave intact
+
     def __init__(self, message: str, span: Span | None = None, hint: str | None = None) -> None:
         super().__init__(message)
         self.message = message
@@ -32,6 +34,10 @@ class Error(Exception):
 
 class ModelError(Error):
     """The text of a model, a query or a network file is wrong."""
+
+
+class FixedValue(ModelError):
+    """A constant stands where a variable must."""
 
 
 class DataError(Error):

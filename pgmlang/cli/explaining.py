@@ -12,6 +12,7 @@ from pgmlang.graph.domain import spell
 from pgmlang.graph.queries import Using
 from pgmlang.inference import registry
 from pgmlang.inference.algorithm import Algorithm
+from pgmlang.planner.tables.viewing import whole_view
 from pgmlang.report.files import json_bytes
 from pgmlang.report.text import counted
 
@@ -41,8 +42,7 @@ def show_plans(options: Options) -> None:
 
 def check(options: Options) -> None:
     try:
-        job = Job(options)
-        _check_job(job)
+        job = _checked_job(options)
     except Error as error:
         if options.as_json:
             console.write(json_bytes({"errors": list(map(_described, error.errors))}) + b"\n")
@@ -57,7 +57,16 @@ def check(options: Options) -> None:
     console.show([f"{options.model}: no errors; {size}"])
 
 
-def _check_job(job: Job) -> None:
+def _checked_job(options: Options) -> Job:
+    try:
+        job = Job(options)
+    except Error as error:
+        if error.sound_part is not None:
+            try:
+                whole_view(error.sound_part)
+            except Error as in_tables:
+                raise_all([error, in_tables])
+        raise
     errors = []
     try:
         job.model.check()
@@ -70,6 +79,7 @@ def _check_job(job: Job) -> None:
         except Error as error:
             errors.append(error)
     raise_all(errors)
+    return job
 
 
 def _described(error: Error) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Shape
+from pgmlang.base.arrays import Array, Shape
 from pgmlang.base.errors import ModelError
 from pgmlang.base.source import Span
 from pgmlang.expr.evaluate import Rows
@@ -43,6 +43,7 @@ PAIRWISE: dict[Reduction, str] = {
     "max": "max",
 }
 _NEUTRAL = {"add": 0, "mul": 1}
+_TAKEN_IN_LOGS = ("exp", "normal_cdf", "logistic", "mul", "div", "pow")
 _LARGEST_FOLDED = 1 << 16  # entries; a larger product of constants is left for the evaluator
 
 
@@ -117,7 +118,31 @@ def _folded(node: Expr) -> Expr:
     if node.shape and np.prod(node.shape, dtype=float) > _LARGEST_FOLDED:
         return node
     value, faults = Rows().attempt(node)
-    return node if faults is not None else Constant(np.asarray(value[0]))
+    if faults is not None or _leaves_range(node, value):
+        return node
+    return Constant(np.asarray(value[0]))
+
+
+def _leaves_range(node: Expr, value: Array) -> bool:
+    """Whether a result under- or overflows, though a `factor` could still take its log."""
+    if not isinstance(node, Apply) or node.kind != "real" or node.name not in _TAKEN_IN_LOGS:
+        return False
+    lost = (np.abs(value) < np.finfo(np.float64).tiny) | np.isinf(value)
+    if not lost.any():
+        return False
+    for child in node.children:
+        assert isinstance(child, Constant)
+        lost = lost & (child.value != 0) & np.isfinite(child.value)
+    return bool(lost.any())
+
+
+def same_number(first: Expr, second: Operand) -> Expr:
+    """Equality that forgives the rounding of real numbers."""
+    second = as_expr(second)
+    equal = apply("eq", first, second)
+    if common_kind([first, second]) != "real":
+        return equal
+    return equal | (apply("abs", first - second) < 1e-12 * apply("abs", second))
 
 
 def check(
@@ -278,6 +303,20 @@ def substitute(root: Expr, values: Mapping[Symbol, Expr]) -> Expr:
     def visit(node: Expr) -> Expr:
         if node.free.isdisjoint(values):
             return node
+        if node not in done:
+            done[node] = rebuild(node, [visit(child) for child in node.children])
+        return done[node]
+
+    return visit(root)
+
+
+def with_variables(root: Expr, values: Mapping[Any, Expr]) -> Expr:
+    """`root` with expressions in place of some of the variables that it reads."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if not node.random or not node.children:
+            return values.get(node, node)
         if node not in done:
             done[node] = rebuild(node, [visit(child) for child in node.children])
         return done[node]

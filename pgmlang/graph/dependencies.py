@@ -15,8 +15,7 @@ from pgmlang.graph.families import Definition, Draw, Family, defined_elements, r
 def body_of(family: Family) -> Expr:
     """An expression that reads what the family reads, apart from what it defines."""
     if isinstance(family, Draw):
-        shape = family.variable.shape[len(family.indices) :]
-        return family.law.log_density(Random("", -1, shape, family.variable.domain.number_kind))
+        return family.density_of_any
     return family.value if isinstance(family, Definition) else family.log_weight
 
 

@@ -14,7 +14,7 @@ from pgmlang.expr.affine import box_of, box_rows
 from pgmlang.expr.build import gather, loop_over
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.logs import log_weight
-from pgmlang.expr.nodes import Count, Data, Expr, Gather, Guard, Plate, Site, Symbol
+from pgmlang.expr.nodes import Count, Data, Expr, Gather, Guard, Plate, Random, Site, Symbol
 from pgmlang.graph.variables import Variable
 
 
@@ -35,6 +35,12 @@ class Draw:
     @cached_property
     def log_weight(self) -> Expr:
         return self.law.log_density(gather(self.variable.node, self.indices))
+
+    @cached_property
+    def density_of_any(self) -> Expr:
+        """The log density at a nameless variable, so that it reads only what the law does."""
+        shape = self.variable.shape[len(self.indices) :]
+        return self.law.log_density(Random("", -1, shape, self.variable.domain.number_kind))
 
 
 @dataclass(eq=False)

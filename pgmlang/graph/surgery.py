@@ -72,10 +72,14 @@ def with_replicas(
     graph: FactorGraph, targets: Sequence[Target], observed: Bools
 ) -> tuple[FactorGraph, list[Target]]:
     """The graph with a second, unobserved draw of each observed target, and targets for those."""
+    drawn = graph.defined.copy()
+    for family in graph.families:
+        if isinstance(family, Definition):  # computed again, it would have the same value
+            drawn[defined_elements(family)] = False
     replaced = []
     for target in targets:
-        redrawn = observed[target.elements] & graph.defined[target.elements]
-        if target.variable.role != "deterministic" and redrawn.any():
+        redrawn = observed[target.elements] & drawn[target.elements]
+        if redrawn.any():
             first = graph.element_count
             graph = _with_replica(graph, target.variable)
             shifted = target.elements + redrawn * (first - target.variable.first)

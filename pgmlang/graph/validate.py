@@ -2,21 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Ints, join
-from pgmlang.base.errors import DataError, Error, ModelError, blaming, raise_all
-from pgmlang.graph.dependencies import Dependencies
+from pgmlang.base.errors import DataError, Error, ModelError, blaming
+from pgmlang.graph.dependencies import Dependencies, body_of, variables_read
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Family, Weight, defined_elements
 from pgmlang.graph.regular import plainly_acyclic, plainly_sound
 from pgmlang.graph.variables import Variable
 
 
-def validate(graph: FactorGraph) -> None:
-    """Raise every fault in what is not random, in the definitions and in their order."""
-    errors: list[Error] = []
+class Fault(NamedTuple):
+    error: Error
+    variable: Variable | None  # the one whose definitions are at fault, if it is just one's
+
+
+def faults_of(graph: FactorGraph) -> list[Fault]:
+    """Every fault in what is not random, in the definitions and in their order."""
+    faults = []
     definitions = defaultdict(list)
     for family in (*graph.families, *graph.evidence.weights):
         try:
@@ -26,14 +33,40 @@ def validate(graph: FactorGraph) -> None:
                 if not isinstance(family, Weight):
                     definitions[family.variable].append((family, defined_elements(family).ravel()))
         except Error as error:
-            errors.append(error)
-    raise_all(errors)
+            faults.append(Fault(error, None if isinstance(family, Weight) else family.variable))
+    broken = {fault.variable for fault in faults}
     for variable, pairs in definitions.items():
-        errors += _definition_errors(graph, variable, *zip(*pairs, strict=True))
-    raise_all(errors)
-    defining = [family for family in graph.families if not isinstance(family, Weight)]
+        # Which missing cells are read can be told only if every statement can be evaluated.
+        if variable not in broken and not (broken and variable.role == "data"):
+            errors = _definition_errors(graph, variable, *zip(*pairs, strict=True))
+            faults += [Fault(error, variable) for error in errors]
+    broken = {fault.variable for fault in faults}
+    defining = [f for f in graph.families if not isinstance(f, Weight) and f.variable not in broken]
     if not plainly_acyclic([f.by_element if isinstance(f, Definition) else f for f in defining]):
-        _refuse_cycle(graph, Dependencies(graph.element_count, defining))
+        cycles = _cycle_errors(graph, Dependencies(graph.element_count, defining))
+        faults += [Fault(error, None) for error in cycles]
+    return faults
+
+
+def unaffected(graph: FactorGraph, broken: set[Variable]) -> FactorGraph | None:
+    """The graph without what depends on `broken` variables, or None if a weight is among that.
+
+    A weight may be what keeps another statement from a fault.
+    """
+    readers = defaultdict(list)
+    for family in (*graph.families, *graph.evidence.weights):
+        for node in variables_read(body_of(family)):
+            readers[node].append(family)
+    lost, pending = set(broken), list(broken)
+    while pending:
+        for family in readers[pending.pop().node]:
+            if isinstance(family, Weight):
+                return None
+            if family.variable not in lost:
+                lost.add(family.variable)
+                pending.append(family.variable)
+    kept = (f for f in graph.families if isinstance(f, Weight) or f.variable not in lost)
+    return replace(graph, families=tuple(kept))
 
 
 def _definition_errors(
@@ -66,7 +99,7 @@ def _read_among(chosen: Bools, variable: Variable, graph: FactorGraph) -> Ints:
     return np.intersect1d(variable.first + np.flatnonzero(chosen), read)
 
 
-def _refuse_cycle(graph: FactorGraph, dependencies: Dependencies) -> None:
+def _cycle_errors(graph: FactorGraph, dependencies: Dependencies) -> Iterator[Error]:
     cycle = dependencies.digraph().cycle()
     if not cycle:
         return
@@ -75,7 +108,7 @@ def _refuse_cycle(graph: FactorGraph, dependencies: Dependencies) -> None:
     names = [graph.element_name(e) for e in (elements[start:] + elements[:start])[:7]]
     chain = " needs ".join([*names[:6], *["..."] * (len(names) > 6), names[0]])
     family = next(f for f, nodes in dependencies.row_nodes.items() if np.isin(nodes, cycle).any())
-    raise ModelError(
+    yield ModelError(
         f"these definitions go round in a circle: {chain}",
         family.span,
         "state a relation that has no direction with factor or energy",

@@ -57,6 +57,10 @@ class Estimate:
     algorithm: str = ""  # the planner fills in the record's name, unless a default names another
 
 
+class Deferral(str):
+    """A reason that only gives way to another algorithm, and so explains no refusal."""
+
+
 @dataclass(frozen=True)
 class Algorithm(Generic[ProblemT, StepT]):
     """`propose` returns a step, or the reason why the algorithm does not apply."""

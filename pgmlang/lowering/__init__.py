@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgmlang.base.source import Source
 from pgmlang.graph.queries import Using
-from pgmlang.lowering.namespace import Namespace
+from pgmlang.lowering.namespace import FindStates, Namespace
 
 if TYPE_CHECKING:
     from pgmlang.formats.data import Sources
@@ -20,7 +20,11 @@ __all__ = ["Namespace", "lower", "parse_literal", "parse_using"]
 
 
 def lower(
-    source: Source, folder: Path, inputs: "Sources", extra_queries: Sequence[str] = ()
+    source: Source,
+    folder: Path,
+    inputs: "Sources",
+    extra_queries: Sequence[str] = (),
+    find_states: FindStates | None = None,
 ) -> "Lowered":
     """Check a model against its data and build its graph, or raise all its errors.
 
@@ -28,7 +32,7 @@ def lower(
     """
     from pgmlang.lowering.model import lower_model
 
-    return lower_model(source, folder, inputs, extra_queries)
+    return lower_model(source, folder, inputs, extra_queries, find_states)
 
 
 def parse_literal(text: str) -> Any:

@@ -1,7 +1,7 @@
 """The meaning of a `var`, `data` or `param`, and of a plain name that `~` or `=` declares."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -30,7 +30,7 @@ from pgmlang.semantics.laws import domain_of
 from pgmlang.semantics.lazy import each
 from pgmlang.semantics.scope import Knowledge, Scope
 from pgmlang.semantics.series import as_array, as_value, check_size
-from pgmlang.semantics.static import Bounder, as_observed, hull
+from pgmlang.semantics.static import Bounder, as_observed, hull, variables_in
 from pgmlang.semantics.types import MAX_AXES, axis_of
 from pgmlang.semantics.values import Axes, Meaning, Series, Type, Value, common_axes, show_axes
 from pgmlang.syntax import tree
@@ -221,11 +221,20 @@ def domain_of_values(values: Sequence[Value], known: Knowledge) -> Domain:
     if labels is None:
         kinds = {value.expr.kind for value in values}
         return REAL if "real" in kinds else INT if "int" in kinds else BOOL
-    for named in known.label_types if values[0].words else ():
+    if not values[0].words:
+        return labels
+    for domain in _types_near(values, known):
+        if domain.kind == "labels" and {*labels.states} <= {*domain.states}:
+            return Domain("labels", tuple(sorted(labels.states, key=domain.positions.__getitem__)))
+    return labels
+
+
+def _types_near(values: Sequence[Value], known: Knowledge) -> Iterator[Domain]:
+    """The named types, and then those of the variables that the values read."""
+    for named in known.label_types:
         with suppress(Error):
             type_ = named.get()
             assert isinstance(type_, Type)
-            if type_.domain.kind == "labels" and {*labels.states} <= {*type_.domain.states}:
-                states = sorted(labels.states, key=type_.domain.positions.__getitem__)
-                return Domain("labels", tuple(states))
-    return labels
+            yield type_.domain
+    for value in values:
+        yield from (known.variables[node].domain for node in variables_in(value.expr))

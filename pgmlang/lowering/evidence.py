@@ -163,7 +163,10 @@ class Findings:
         is_call = isinstance(call, tree.Call) and call.function.text == "likelihood"
         if not isinstance(call, tree.Call) or not is_call or len(call.arguments) != 1 or call.named:
             raise ModelError("soft evidence is written x ~ likelihood([weights])", call.span)
-        domain = require_variable(left, self._known).domain
+        variable = require_variable(left, self._known)
+        domain = variable.domain
+        if not domain.finite and variable.role == "deterministic":
+            domain = self._names.states_of(self.target(node.target, left))
         if not domain.finite:
             hint = "declare it with var and a finite type, or use factor"
             raise ModelError(

@@ -16,11 +16,11 @@ from pgmlang.graph.domain import Domain
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Weight
 from pgmlang.graph.queries import Evidence, Query
-from pgmlang.graph.validate import validate
+from pgmlang.graph.validate import faults_of, unaffected
 from pgmlang.graph.variables import Variable
 from pgmlang.lowering.declarations import domain_of_values, new_variable
 from pgmlang.lowering.evidence import Findings
-from pgmlang.lowering.namespace import Namespace, is_wholly_observed, unobservable
+from pgmlang.lowering.namespace import FindStates, Namespace, is_wholly_observed, unobservable
 from pgmlang.lowering.program import Program
 from pgmlang.lowering.statements import Emitter
 from pgmlang.semantics.labels import numbers_in
@@ -41,7 +41,11 @@ class Lowered:
 
 
 def lower_model(
-    source: Source, folder: Path, inputs: Sources, extra_queries: Sequence[str]
+    source: Source,
+    folder: Path,
+    inputs: Sources,
+    extra_queries: Sequence[str],
+    find_states: FindStates | None,
 ) -> Lowered:
     program = Program(source, folder, inputs)
     scope = program.top.scope
@@ -54,15 +58,20 @@ def lower_model(
     _add_asked_constants(program, emitter, every_query)
     _narrow_integers(program, emitter)
     graph = FactorGraph(source.name, _numbered(emitter), tuple(emitter.families))
-    graph = replace(graph, evidence=_observations(program, emitter, Namespace(graph, scope)))
-    names = Namespace(graph, scope)
+    graph = replace(
+        graph, evidence=_observations(program, emitter, Namespace(graph, scope, find_states))
+    )
+    names = Namespace(graph, scope, find_states)
     queries = _queries(program, asked, names)
     with program.reporting():
         _check_inputs(program, inputs, extra_queries)
     _check_families(program, names)
-    with program.reporting():
-        _validate_sound_part(graph, program, emitter)
-    raise_all(dict.fromkeys(program.errors))
+    sound_part = _validate_sound_part(graph, program, emitter)
+    try:
+        raise_all(dict.fromkeys(program.errors))
+    except Error as error:
+        error.sound_part = sound_part
+        raise
     return Lowered(graph, queries, names)
 
 
@@ -211,12 +220,26 @@ def _check_families(program: Program, names: Namespace) -> None:
                 program.errors.append(ModelError(message, family.span, hint))
 
 
-def _validate_sound_part(graph: FactorGraph, program: Program, emitter: Emitter) -> None:
-    """Check element by element, leaving out the variables that a failed statement may define."""
+def _validate_sound_part(
+    graph: FactorGraph, program: Program, emitter: Emitter
+) -> FactorGraph | None:
+    """Check element by element, leaving out the variables that a failed statement may define.
+
+    If there are errors, returns the part of the graph whose tables can still be checked.
+    """
     if any(line.block.prefix for line in emitter.failed):
-        return
+        return None
     broken = program.assigned.within(
         tuple(line.statement for line in emitter.failed), program.top.scope
     )
     sound = (f for f in graph.families if isinstance(f, Weight) or f.variable.name not in broken)
-    validate(replace(graph, families=tuple(sound)) if broken else graph)
+    graph = replace(graph, families=tuple(sound)) if broken else graph
+    faults = faults_of(graph)
+    program.errors += [fault.error for fault in faults]
+    blamed = {fault.variable for fault in faults if fault.variable}
+    only_definitions = all(fault.variable for fault in faults) and all(
+        isinstance(line.statement, tree.Assignment | tree.Declaration) for line in emitter.failed
+    )
+    if not program.errors or not only_definitions:
+        return None
+    return unaffected(graph, blamed | {v for v in graph.variables if v.name in broken})

@@ -1,7 +1,7 @@
 """The names that a query may use."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ import numpy as np
 from pgmlang.base.errors import EvidenceError, near_miss
 from pgmlang.base.source import Span
 from pgmlang.expr.nodes import Expr, Random
+from pgmlang.graph.domain import Domain
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition
 from pgmlang.graph.queries import Query, Target
@@ -19,11 +20,17 @@ if TYPE_CHECKING:
     from pgmlang.lowering.queries import QueryReader
     from pgmlang.semantics.scope import Scope
 
+# Finds the type of the values that a computed target can take. It needs the layers above this one.
+FindStates = Callable[[FactorGraph, Target], Domain]
+
 
 class Namespace:
     """A graph's variables and, if it came from text, that file's other names."""
 
-    def __init__(self, graph: FactorGraph, scope: "Scope | None") -> None:
+    def __init__(
+        self, graph: FactorGraph, scope: "Scope | None", find_states: FindStates | None = None
+    ) -> None:
+        self._find_states = find_states
         self.graph = graph
         self._scope = scope
         self._lock = threading.Lock()
@@ -55,6 +62,11 @@ class Namespace:
 
     def _is_named(self, text: str) -> bool:
         return bool(self._scope and self._scope.owner(text))
+
+    def states_of(self, target: Target) -> Domain:
+        return (
+            self._find_states(self.graph, target) if self._find_states else target.variable.domain
+        )
 
     def check_observable(self, target: Target, span: Span | None = None) -> None:
         """Refuse evidence that a continuous deterministic value would meet with probability 0."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgmlang.base.arrays import Ints
-from pgmlang.base.errors import ModelError
+from pgmlang.base.errors import FixedValue, ModelError
 from pgmlang.expr.build import constant, gather, loop_over, rebuild
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import Build, Expr, Gather, Plate, Random, Symbol
@@ -28,7 +28,8 @@ def require_variable(value: Value, known: Knowledge, hint: str | None = None) ->
     if value.words:
         as_number(value)
     noun = "an expression" if value.expr.random else "a fixed value"
-    raise ModelError(f"{quote(value.span)} is {noun}, not a variable", value.span, hint)
+    kind = ModelError if value.expr.random else FixedValue
+    raise kind(f"{quote(value.span)} is {noun}, not a variable", value.span, hint)
 
 
 def spread(value: Value, count: int, known: Knowledge) -> tuple[Plate, list[Symbol], Value]:

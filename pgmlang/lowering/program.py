@@ -172,7 +172,12 @@ class Program:
         return declarations.declare_plain(name, lines, rights, name.text in self.intervened)
 
     def _members(self, line: Line) -> Scope | None:
-        return self.use(line)[0].scope if self.calls_submodel(line) and line.is_taken() else None
+        """The names within a use, unless each element of its target has a use of its own."""
+        if not self.calls_submodel(line) or not line.is_taken():
+            return None
+        block = self.use(line)[0]
+        is_single = len(block.plate) == len(self._first_use(line).plate)
+        return block.scope if is_single else None
 
     # The parts of a statement
 

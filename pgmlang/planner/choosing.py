@@ -10,7 +10,7 @@ from pgmlang.base.units import show_bytes, show_seconds
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Variable
 from pgmlang.inference import registry
-from pgmlang.inference.algorithm import Algorithm, Request
+from pgmlang.inference.algorithm import Algorithm, Deferral, Request
 from pgmlang.inference.context import Budget
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.planner.parts import Together, split
@@ -142,7 +142,8 @@ class _Tender:
     def refusal(self) -> NotApplicable | NotConverged:
         query = self.problem.query
         names_by_reason: dict[str, list[str]] = {}
-        for name, reason in self.reasons.values():
+        telling = [pair for pair in self.reasons.values() if not isinstance(pair[1], Deferral)]
+        for name, reason in telling or self.reasons.values():
             names_by_reason.setdefault(reason, []).append(name)
         if self.using:
             message = f"{self.using.algorithm} cannot answer {query.text}: "

@@ -65,9 +65,9 @@ def _explain_model(graph: FactorGraph, trials: "_Trials", after: str) -> Impossi
         families = tuple(family for family in graph.families if family not in dropped)
         return trials.impossible(replace(graph, families=families), nothing, ())
 
-    message = f"{graph.name}: every assignment has weight zero{after}"
+    message = f"every assignment has weight zero{after}"
     if not suspects:
-        return ImpossibleEvidence(message)
+        return ImpossibleEvidence(f"{graph.name}: {message}")
     culprits = _least_conflict(suspects, statements_conflict)
     message += f"; nothing agrees with {listing([_quoted(family) for family in culprits])}"
     return ImpossibleEvidence(message, culprits[0].span)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgmlang.base.errors import Error, ModelError, near_miss, raise_all
 from pgmlang.base.source import Span
-from pgmlang.expr.build import apply, constant, gather
+from pgmlang.expr.build import apply, constant, gather, same_number
 from pgmlang.expr.nodes import Constant, Expr
 from pgmlang.graph.domain import Domain, spell
 from pgmlang.semantics.scope import Scope
@@ -103,18 +103,23 @@ def unify(values: Sequence[Value]) -> Sequence[Value]:
     if not typed and len(labelled) < len(values):
         for value in labelled:
             as_number(value)
-    domain = _union(typed or labelled, must_overlap=bool(typed))
     words = None if typed else {t: w for v in labelled for t, w in (v.words or {}).items()}
+    domain = _union(typed) if words is None else _in_order_of_writing(labelled)
     return [Value(v.span, numbers_in(v, domain), v.axes, domain, words) for v in values]
 
 
-def _union(values: Sequence[Value], must_overlap: bool) -> Domain:
+def _in_order_of_writing(values: Sequence[Value]) -> Domain:
+    states = (state for value in values if value.labels for state in value.labels.states)
+    return Domain("labels", tuple(dict.fromkeys(states)))
+
+
+def _union(values: Sequence[Value]) -> Domain:
     domains = [(value.labels, value) for value in values if value.labels]
     largest = max((domain for domain, _ in domains), key=lambda domain: len(domain.states))
     added = {}
     for domain, value in domains:
         new = [] if domain is largest else [s for s in domain.states if s not in largest.positions]
-        if must_overlap and new and len(new) == len(domain.states):
+        if new and len(new) == len(domain.states):
             shown = f"{show_domain(domain)} and {show_domain(largest)}"
             raise ModelError(f"the types {shown} have no state in common", value.span)
         added.update(dict.fromkeys(new))
@@ -127,5 +132,5 @@ def position_in(number: Expr, domain: Domain) -> Expr:
         return number - domain.states.start if domain.states.start else number
     if domain.kind != "integers":
         return number
-    hits = (apply("eq", number, int(n)) * (k + 1) for k, n in enumerate(domain.numbers))
+    hits = (same_number(number, constant(n)) * (k + 1) for k, n in enumerate(domain.states))
     return apply("add", -1, *hits)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmlang.base.errors import ModelError
 from pgmlang.base.source import Span
-from pgmlang.expr.build import constant, rebuild, stretch
+from pgmlang.expr.build import constant, rebuild, stretch, with_variables
 from pgmlang.expr.evaluate import Rows, value_of
 from pgmlang.expr.nodes import (
     Apply,
@@ -56,16 +56,7 @@ def variables_in(root: Expr) -> Iterator[Random]:
 
 def as_observed(root: Expr, known: Knowledge) -> Expr:
     """`root` reading the inputs themselves in place of the variables that they observe."""
-    done: dict[Expr, Expr] = {}
-
-    def visit(node: Expr) -> Expr:
-        if not node.random or isinstance(node, Random):
-            return known.observed.get(node, node)
-        if node not in done:
-            done[node] = rebuild(node, [visit(child) for child in node.children])
-        return done[node]
-
-    return visit(root)
+    return with_variables(root, known.observed)
 
 
 def structural(expr: Expr, known: Knowledge, subject: str, span: Span, hint: str = "") -> Expr:

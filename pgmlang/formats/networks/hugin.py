@@ -72,6 +72,9 @@ def _blocks(source: Source, text: str) -> Iterator[tuple[Span, dict[str, Span]]]
             if "}" not in text[done:]:
                 raise ModelError("the file ends inside this block", heading)
             at = len(text) - len(text[done:].lstrip())
+            if text[at : at + 10].lower() == "model_data":  # it holds a comparison
+                message = f"{heading.brief()} is given by a Hugin expression, which is not read"
+                raise ModelError(message, Span(source, at, at + 10))
             raise ModelError(
                 f"expected 'name = value;' or '}}' in {heading.brief()}", Span(source, at, at + 1)
             )

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Ints
 from pgmlang.base.units import show_bytes
-from pgmlang.inference.algorithm import Estimate, Request
+from pgmlang.inference.algorithm import Deferral, Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.circuit import circuit_of
 from pgmlang.inference.exact.engine import SECONDS_PER_ENTRY, Engine, engines_by_memory
@@ -30,19 +30,23 @@ class EngineStep:
 
 def propose_elimination(problem: FiniteProblem, request: Request) -> FiniteStep | str:
     if _wants_many_beliefs(problem) and not request.named:
-        return "it answers one target at a time, and a junction tree shares that work among them"
+        return Deferral(
+            "it answers one target at a time, and a junction tree shares that work among them"
+        )
     return _propose(problem, request)
 
 
 def propose_junction_tree(problem: FiniteProblem, request: Request) -> FiniteStep | str:
     if not _wants_many_beliefs(problem) and not request.named:
-        return "one pass of elimination answers this, with no messages back to every clique"
+        return Deferral(
+            "one pass of elimination answers this, with no messages back to every clique"
+        )
     return _propose(problem, request)
 
 
 def propose_bp(problem: FiniteProblem, request: Request) -> FiniteStep | str:
     if not request.named:
-        return (
+        return Deferral(
             "without loops it sends the same messages as a junction tree; with them it is inexact"
         )
     if is_marginal_map(problem):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
-from pgmlang.inference.algorithm import Estimate, Request
+from pgmlang.inference.algorithm import Deferral, Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.network import asked_of, network_of
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
@@ -97,7 +97,7 @@ class _Enumeration:
 
 def propose_enumeration(problem: FiniteProblem, request: Request) -> FiniteStep | str:
     if not request.named:
-        return "it visits every joint state, which is never less work than elimination"
+        return Deferral("it visits every joint state, which is never less work than elimination")
     network = network_of(problem)
     count, part_of = network.parts()
     log2_states = np.bincount(part_of, np.log2(network.sizes), count + 1)

@@ -158,7 +158,7 @@ class _Reading:
         found = states[self.possible].reshape(-1, states.shape[2])
         numbers = np.zeros((*states.shape[:2], *readout.shape))
         values = readout.at(lambda elements: found[:, column[elements]], len(found))
-        numbers[self.possible] = values.reshape(-1, *numbers.shape[1:])
+        numbers[self.possible] = values.reshape(self.possible.sum(), *numbers.shape[1:])
         return numbers
 
     def draws(self, target: Target) -> Any:

@@ -8,15 +8,20 @@ import numpy as np
 from pgmlang.base.arrays import NO_INTS, Bools, Floats
 from pgmlang.base.errors import Error, NotApplicable, raise_all
 from pgmlang.base.source import Span
+from pgmlang.graph.domain import Domain
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Weight
+from pgmlang.graph.queries import Target
+from pgmlang.graph.surgery import pruned
 from pgmlang.graph.tables import Scopes, Tables
+from pgmlang.graph.validate import faults_of
 from pgmlang.inference.algorithm import Request
 from pgmlang.inference.context import Budget, Context
 from pgmlang.inference.exact import ALGORITHMS
 from pgmlang.inference.finite import FiniteProblem
 from pgmlang.inference.problem import Problem
 from pgmlang.planner.tables.pruning import needed
+from pgmlang.views.tables.readouts import Readout
 from pgmlang.views.tables.view import table_view
 from pgmlang.views.tables.workspace import Suspect, Workspace
 
@@ -39,6 +44,21 @@ def whole_view(graph: FactorGraph) -> Workspace | None:
         )
     except NotApplicable:
         return None
+
+
+def states_of(graph: FactorGraph, target: Target) -> Domain:
+    """The values that a computed target can take, as its marginal lists them, if finite."""
+    definitions = tuple(family for family in graph.families if not isinstance(family, Weight))
+    graph = replace(graph, families=definitions)
+    raise_all(fault.error for fault in faults_of(graph))
+    wanted = np.zeros(graph.element_count, bool)
+    wanted[target.elements] = True
+    try:
+        view = table_view(pruned(graph, wanted, None)[0], graph.data)
+        values = Readout.of_target(view, target).values()
+    except NotApplicable:
+        return target.variable.domain
+    return Domain("integers", tuple(target.variable.domain.values_of(values).tolist()))
 
 
 def view_of(problem: Problem) -> tuple[Workspace, Sequence[Weight]]:

@@ -304,6 +304,7 @@ def _coarsening(node: Apply) -> Wrap | None:
         node.name in ("eq", "ne", "lt", "le", "gt", "ge")
         and not limit.free
         and never_negative(total)
+        and (limit.kind != "real" or np.isfinite(Rows().attempt(limit)[0]).all())
     ):
         return lambda partial: apply("min", partial, apply("max", apply("floor", limit) + 1, 0))
     return None

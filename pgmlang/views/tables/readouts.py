@@ -70,7 +70,7 @@ class Readout:
                 np.add.at(total.T, positions, (probs * values).sum(axis=-1).T)
         if np.isnan(total).any():
             raise ModelError("this has no mean: it can be both inf and -inf")
-        return total.reshape(-1, *self.shape)
+        return total.reshape(len(total), *self.shape)
 
     def sd(self, beliefs: Floats) -> Floats:
         mean = self.mean(beliefs).reshape(len(beliefs), -1)
@@ -78,7 +78,7 @@ class Readout:
         with np.errstate(invalid="ignore", over="ignore"):
             for positions, probs, values in self._weighted(beliefs):
                 spread[:, positions] = (probs * (values - mean[:, positions, None]) ** 2).sum(-1)
-        return np.sqrt(np.where(np.isnan(spread), np.inf, spread)).reshape(-1, *self.shape)
+        return np.sqrt(np.where(np.isnan(spread), np.inf, spread)).reshape(len(spread), *self.shape)
 
     def values(self) -> Floats:
         """Every value that any position can take, in order."""
@@ -92,7 +92,7 @@ class Readout:
         for positions, probs, taken in self._weighted(beliefs):
             bins = np.minimum(values.searchsorted(rounded(taken)), len(values) - 1)
             np.add.at(result, (rows, positions[:, None], bins), probs)
-        return result.reshape(-1, *self.shape, len(values))
+        return result.reshape(len(result), *self.shape, len(values))
 
     def at(self, states_of: Callable[[Ints], Ints], count: int) -> Floats:
         """The array in `count` assignments; `states_of` maps elements to [assignment, ...]."""
@@ -105,4 +105,4 @@ class Readout:
                 for assignment, row in np.argwhere(grid.faults[rows, entries])[:1]:
                     raise grid.error(row, entries[assignment, row]) or AssertionError
             result[:, positions] = rounded(grid.values[rows, entries])
-        return result.reshape(-1, *self.shape)
+        return result.reshape(count, *self.shape)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeGuard
 
@@ -11,13 +12,31 @@ import numpy as np
 from pgmlang.base.arrays import Array, Bools, Floats, Ints, position_in
 from pgmlang.base.digraph import Digraph
 from pgmlang.base.errors import DataError, Error, ModelError, blaming, listing, raise_all
-from pgmlang.expr.build import apply, build, check, gather, select, substitute
+from pgmlang.expr.build import (
+    apply,
+    build,
+    check,
+    gather,
+    same_number,
+    select,
+    substitute,
+    with_variables,
+)
 from pgmlang.expr.evaluate import DTYPES, Rows
+from pgmlang.expr.logs import log_of
 from pgmlang.expr.nodes import Data, Expr, Random, Symbol, plate_symbols
 from pgmlang.graph.dependencies import Dependencies, variables_read
 from pgmlang.graph.domain import spell
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements, rows_of
+from pgmlang.graph.families import (
+    Definition,
+    Draw,
+    Family,
+    Weight,
+    defined_elements,
+    restricted,
+    rows_of,
+)
 from pgmlang.graph.variables import Variable
 from pgmlang.views.tables.grids import Grid, groups
 from pgmlang.views.tables.grounding import Grounding
@@ -37,13 +56,13 @@ def table_view(graph: FactorGraph, known: Floats, inline: bool = True) -> Worksp
     workspace = Workspace(graph)
     for variable in graph.variables:
         _give_states(workspace, variable, known[variable.first : variable.first + variable.size])
-    untyped = [f.by_element for f in graph.families if _is_untyped_definition(f)]
-    _discover_states(workspace, _inline(workspace, untyped) if inline else untyped)
+    definitions = [f.by_element for f in graph.families if _is_untyped_definition(f)]
+    untyped, observed = _split_observed(definitions, known)
+    _discover_states(workspace, _inline(workspace, untyped) if inline else untyped, untyped)
     errors: list[Error] = []
-    for family in graph.families:
+    for family in [f for f in graph.families if not _is_untyped_definition(f)] + observed:
         try:
-            if not _is_untyped_definition(family):
-                add_family(workspace, family)
+            add_family(workspace, family)
         except (ModelError, DataError) as error:
             errors.append(error)
     raise_all(errors)
@@ -52,6 +71,29 @@ def table_view(graph: FactorGraph, known: Floats, inline: bool = True) -> Worksp
 
 def _is_untyped_definition(family: Family) -> TypeGuard[Definition]:
     return isinstance(family, Definition) and not family.variable.domain.finite
+
+
+def _split_observed(
+    definitions: Sequence[Definition], known: Floats
+) -> tuple[list[Definition], list[Family]]:
+    """The rows that define an unobserved element, and a `require` for those that do not."""
+    unobserved: list[Definition] = []
+    required: list[Family] = []
+    for definition in definitions:
+        if definition.variable.role == "deterministic":
+            unobserved.append(definition)
+            continue
+        seen = ~np.isnan(known[defined_elements(definition)[:, 0]])
+        if not seen.all():
+            unobserved.append(replace(definition, plate=restricted(definition, ~seen).plate))
+        if seen.any():
+            holds = same_number(
+                definition.value, gather(definition.variable.node, definition.indices)
+            )
+            required.append(
+                Weight(restricted(definition, seen).plate, "require", holds, definition.span)
+            )
+    return unobserved, required
 
 
 def _give_states(workspace: Workspace, variable: Variable, known: Floats) -> None:
@@ -76,7 +118,8 @@ def _inline(workspace: Workspace, definitions: Sequence[Definition]) -> list[Def
         depth = definition.value.depth + max(
             (depths.get(read, 0) for read in variables_read(definition.value)), default=0
         )
-        if counts[variable] == 1 and depth <= _DEEPEST_INLINED and variable.domain.kind in _OPEN:
+        is_whole = counts[variable] == 1 and variable.role != "data"
+        if is_whole and depth <= _DEEPEST_INLINED and variable.domain.kind in _OPEN:
             depths[node] = depth
             workspace.stand_ins[node] = _as_array(definition)
     return [d for d in definitions if d.variable.node not in depths]
@@ -116,11 +159,12 @@ def _as_array(definition: Definition) -> Expr:
     return from_axis([])
 
 
-def _discover_states(workspace: Workspace, definitions: Sequence[Definition]) -> None:
-    """Define elements as functions, each after those whose states it needs."""
+def _discover_states(
+    workspace: Workspace, definitions: Sequence[Definition], every: Sequence[Definition]
+) -> None:
+    """Define elements as functions, each after those among `every` whose states it needs."""
     if not definitions:
         return
-    every = [f.by_element for f in workspace.graph.families if _is_untyped_definition(f)]
     dependencies = Dependencies(workspace.graph.element_count, every)
     depths = dependencies.digraph(reverse=True).depths()
     steps = []
@@ -169,13 +213,23 @@ def add_family(workspace: Workspace, family: Family) -> None:
     with blaming(family.span):
         if isinstance(family, Weight):
             place = Grounding(workspace, rows_of(family))
-            for inner, _, term in place.addends(family.log_weight):
+            for inner, _, term in place.addends(_log_weight(workspace, family)):
                 for grid in inner.grids(term):
                     _add_weights(workspace, grid, family)
         else:
             _add_conditionals(
                 workspace, family.by_element if isinstance(family, Definition) else family
             )
+
+
+def _log_weight(workspace: Workspace, weight: Weight) -> Expr:
+    """A `factor` looks into the real values that it names, so `w = exp(-1000)` keeps its log."""
+    if weight.statement == "factor":
+        read = (node for node in variables_read(weight.value) if node.kind == "real")
+        named = {node: workspace.stand_ins[node] for node in read if node in workspace.stand_ins}
+        if named:
+            return log_of(with_variables(weight.value, named), weight.span)
+    return weight.log_weight
 
 
 def _add_conditionals(workspace: Workspace, family: Draw | Definition) -> None:
