@@ -1,0 +1,1 @@
+"""How each statement depends on each variable: as a sum of coefficients times statistics."""

@@ -1,0 +1,139 @@
+"""Small tools for expressions that read variables."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from pgmlang.expr.affine import affine
+from pgmlang.expr.build import apply, constant, loop_over, rebuild, substitute
+from pgmlang.expr.nodes import (
+    Apply,
+    Build,
+    Constant,
+    Count,
+    Expr,
+    Gather,
+    Guard,
+    Loop,
+    Plate,
+    Random,
+    Reduce,
+    Stack,
+    Switch,
+    Symbol,
+)
+
+Indices = tuple[Expr, ...]
+TRUE, FALSE = constant(True), constant(False)
+
+
+def split_read(node: Expr) -> tuple[Expr, Indices]:
+    """What is indexed, and by what."""
+    return (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+
+
+def is_number(node: Expr, number: float) -> bool:
+    return isinstance(node, Constant) and not node.shape and bool(node.value == number)
+
+
+def is_operation(node: Expr, *names: str) -> bool:
+    return isinstance(node, Apply) and node.name in names
+
+
+class Readers:
+    """The variables that expressions read, remembered for each node."""
+
+    def __init__(self) -> None:
+        self._found: dict[Expr, frozenset[Random]] = {}
+
+    def __call__(self, node: Expr) -> frozenset[Random]:
+        if not node.random:
+            return frozenset()
+        if node not in self._found:
+            own = [node] if isinstance(node, Random) else []
+            self._found[node] = frozenset(own).union(*map(self, node.children))
+        return self._found[node]
+
+
+def with_reads(root: Expr, replace: Callable[[Random, Indices], Expr | None]) -> Expr:
+    """`root` with each read of a variable replaced, innermost first, unless by None."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node.random and node not in done:
+            base, indices = split_read(node)
+            if isinstance(base, Random):
+                indices = tuple(map(visit, indices))
+                kept = rebuild(node, [base, *indices]) if indices else node
+                done[node] = replace(base, indices) or kept
+            else:
+                done[node] = rebuild(node, [visit(child) for child in node.children])
+        return done.get(node, node)
+
+    return visit(root)
+
+
+def alike(first: Expr, second: Expr) -> bool:
+    """Whether two expressions are spelt the same."""
+    if first is second:
+        return True
+    if isinstance(first, Constant) and isinstance(second, Constant):
+        return bool(np.array_equal(first.value, second.value))
+    if type(first) is not type(second) or not isinstance(first, Apply | Gather | Switch | Stack):
+        return False
+    same_operation = getattr(first, "name", None) == getattr(second, "name", None)
+    return same_operation and all_alike(first.children, second.children)
+
+
+def all_alike(first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+    return len(first) == len(second) and all(map(alike, first, second))
+
+
+def same_place(first: Indices, second: Indices) -> Expr:
+    """Whether two lists of indices are equal; a constant if their form settles it."""
+    tests = []
+    for left, right in zip(first, second, strict=True):
+        if alike(left, right):
+            continue
+        gap = affine(left - right)
+        if not gap or gap.slopes:
+            tests.append(apply("eq", left, right))
+        elif gap.offset:
+            return FALSE
+    return apply("and", *tests) if tests else TRUE
+
+
+def renamed(plate: Plate) -> tuple[Plate, dict[Symbol, Expr]]:
+    """The plate over new symbols, and what stands for each old one."""
+    fresh: dict[Symbol, Expr] = {}
+    clauses: list[Loop | Guard | Count] = []
+    for clause in plate:
+        if isinstance(clause, Guard):
+            clauses.append(Guard(substitute(clause.condition, fresh)))
+            continue
+        symbol = Symbol(clause.symbol.name, clause.symbol.extent)
+        if isinstance(clause, Loop):
+            ends = substitute(clause.start, fresh), substitute(clause.stop, fresh)
+            clauses.append(Loop(symbol, *ends))
+        else:
+            clauses.append(Count(symbol))
+        fresh[clause.symbol] = symbol
+    return tuple(clauses), fresh
+
+
+def placed_reads(root: Expr, plate: Plate = ()) -> Iterator[tuple[Random, Indices, Plate]]:
+    """Each read of a variable, with the loops inside `root` that it lies in."""
+    pending, seen = [root], {root}
+    while pending:
+        node = pending.pop()
+        base, indices = split_read(node)
+        if isinstance(node, Build | Reduce):
+            inner = (loop_over(node.symbol),) if isinstance(node, Build) else node.plate
+            yield from placed_reads(node.body, plate + inner)
+            continue
+        if isinstance(base, Random):
+            yield base, indices, plate
+        for part in indices if isinstance(base, Random) else node.children:
+            if part.random and part not in seen:
+                seen.add(part)
+                pending.append(part)
