@@ -20,7 +20,7 @@ from pgmlang.graph.validate import faults_of, unaffected
 from pgmlang.graph.variables import Variable
 from pgmlang.lowering.declarations import domain_of_values, new_variable
 from pgmlang.lowering.evidence import Findings
-from pgmlang.lowering.namespace import FindStates, Namespace, is_wholly_observed, unobservable
+from pgmlang.lowering.namespace import FindStates, Namespace, unobservable
 from pgmlang.lowering.program import Program
 from pgmlang.lowering.statements import Emitter
 from pgmlang.semantics.labels import numbers_in
@@ -107,11 +107,10 @@ def _add_asked_constants(program: Program, emitter: Emitter, asked: list[tree.Qu
 
 
 def _narrow_integers(program: Program, emitter: Emitter) -> None:
-    """List the values of an `int` whose draws are bounded, so that it can be summed out."""
+    """List the values of an `int` whose draws are bounded, to sum it out or to draw it again."""
     computed = {family.variable for family in emitter.families if isinstance(family, Definition)}
     for variable, reach in emitter.reach.items():
-        is_settled = variable.role == "param" or is_wholly_observed(variable)
-        if is_settled or variable in computed or variable.name in program.intervened:
+        if variable.role == "param" or variable in computed or variable.name in program.intervened:
             continue
         low, high = hull(reach)
         if variable.values is not None:

@@ -119,3 +119,15 @@ def test_check_reports_every_kind_of_fault_at_once(tmp_path):
 def test_draws_of_computed_data_are_the_data():
     answer = ask(COINS + "data s[2]: int = [1, NA]; s = [a, a + 2] * 1; query sample(s, n = 3)")
     assert answer.to_dict()["draws"] == {"s": [[1, 3]] * 3}
+
+
+def test_predictive_draws_of_bounded_integer_data():
+    text = "data y[2]: int = [1, 2]; y ~ Binomial(4, 0.25); query sample(y, n = 4000)"
+    draws = pgmlang.loads(text.replace("; ", "\n")).run(seed=1).popitem()[1].draws["y"]
+    assert draws.mean() == pytest.approx(1, abs=0.05)
+
+
+def test_a_code_with_an_underscore_is_no_number(tmp_path):
+    (tmp_path / "d.csv").write_text("x\n2\n1_5\n")
+    with pytest.raises(pgmlang.Error, match="'1_5' is not a number"):
+        pgmlang.loads("data x[N]: real\nquery expect(x)", data=tmp_path / "d.csv")

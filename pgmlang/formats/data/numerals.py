@@ -69,10 +69,12 @@ def is_number(text: str) -> bool:
         float(text)
     except ValueError:
         return False
-    return True
+    return "_" not in text
 
 
 def _floats(texts: Sequence[str]) -> Floats:
+    if "_" in "".join(texts):  # Python would read the code 1_5 as 15
+        raise ValueError
     try:
         return np.fromiter(map(float, texts), np.float64, len(texts))
     except ValueError:
