@@ -5,7 +5,7 @@ from typing import Any
 
 from pgmlang.base.errors import OptionError, listing, near_miss
 from pgmlang.graph.queries import Using
-from pgmlang.inference import exact, filters, gaussian, messages, optimisation, search
+from pgmlang.inference import exact, filters, gaussian, messages, nonlinear, optimisation, search
 from pgmlang.inference.algorithm import Algorithm, Option, Records
 
 # Without `using`, the cheapest of these that fits the budget is taken.
@@ -31,6 +31,7 @@ ALGORITHMS: Records = (
     *EXACT,
     *filters.APPROXIMATE,
     *gaussian.APPROXIMATE,
+    *nonlinear.APPROXIMATE,
     *messages.APPROXIMATE,
     *optimisation.APPROXIMATE,
 )
