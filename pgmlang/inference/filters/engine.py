@@ -57,6 +57,9 @@ class Filter(ABC, Generic[Belief]):
         """The quality of all that led to this belief, if it is not the one that was planned."""
         return None
 
+    def converged(self, belief: Belief) -> bool:
+        return True
+
     def diagnostics(self, belief: Belief) -> dict[str, Any]:
         return {}
 
@@ -96,6 +99,7 @@ class FilterStep(Step):
                         summary[key] = np.empty((chain.steps, *part.shape[1:]))
                     summary[key][block.start : block.start + len(part)] = part
         answer = Answer(self.filter.quality(belief) or self.estimate.quality, log_evidence=total)
+        answer.converged = self.filter.converged(belief)
         answer.diagnostics = self.filter.diagnostics(belief)
         if self.problem.query.question == "filter":
             answer.marginals = self.marginals(summaries.__getitem__)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 from graphlib import TopologicalSorter
 
 import numpy as np
@@ -62,6 +63,11 @@ class Chain(Derivable):
         self.turns = self._find_turns()  # the times at which the kind of step may change
         self._kinds_by_content: dict[Hashable, int] = {}
         self.kinds = self._classify(observations)
+
+    @cached_property
+    def counts(self) -> Ints:
+        """How many steps there are of each kind."""
+        return np.bincount(self.kinds)
 
     def blocks(
         self, observations: Mapping[Variable, Floats], most: int, backwards: bool = False

@@ -1,0 +1,272 @@
+"""A slice of finite cells as tables: those that never change, and those that its feeds decide.
+
+An entry with a fault holds NaN, which is an error only if some weight reaches it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.errors import Error, ModelError, NotApplicable, blaming
+from pgmlang.expr.build import apply, check
+from pgmlang.expr.evaluate import DTYPES, Rows
+from pgmlang.expr.nodes import Expr, Random, Reduce, plate_expressions
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.families import Definition, Draw, Family, Weight
+from pgmlang.graph.variables import Variable
+from pgmlang.views.chain import Feed, Slice, Term
+from pgmlang.views.chain.terms import Rewrite, rewriter
+from pgmlang.views.tables.grids import entries_of, refuse_large, slots_of
+from pgmlang.views.tables.grounding import Grounding
+from pgmlang.views.tables.view import table_view
+
+Scope = tuple[int, ...]
+
+_WORTH_COMPRESSING = 256  # entries
+_FEW_ENTRIES = 16  # up to here NumPy is quicker with the steps along its last axis
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    """`logs[rows[k]]` is the table of step k; with no `rows`, each step has its own."""
+
+    logs: Floats
+    rows: Ints | None = None
+
+
+def log_product(one: Floats, other: Floats) -> Floats:
+    """A sum of logs in which a zero weight cancels a fault."""
+    total = one + other
+    if np.isnan(total).any():
+        total[(one == -np.inf) | (other == -np.inf)] = -np.inf
+    return total
+
+
+def typed_value(term: Term, variable: Variable) -> Expr:
+    """A definition's value, with a fault where it is outside its variable's finite type."""
+    assert term.value
+    if variable.domain.kind != "integers":
+        return term.value
+    low, high = variable.domain.numbers[[0, -1]]
+    message = f"{variable.name} can take a value outside its type: {{}}"
+    inside = (term.value >= low) & (term.value <= high)
+    return check(term.value, inside, message, term.value, span=term.source.span)
+
+
+class FedTerm:
+    """One term that reads feeds, over the elements of `scope`."""
+
+    def __init__(self, term: Term, log_weight: Expr, place: Grounding) -> None:
+        self.span = term.source.span
+        self.log_weight = log_weight
+        self.observed = term.target if term.optional and isinstance(term.target, Feed) else None
+        self.feeds = sorted(
+            (s for s in log_weight.free if isinstance(s, Feed)), key=lambda f: f.columns.start
+        )
+        self.scope = tuple(sorted({int(slot.ids[0]) for slot in slots_of(log_weight)} - {-1}))
+        self.shape = tuple(int(place.space.sizes[element]) for element in self.scope)
+        refuse_large(self.shape, 1)
+        self.entries = math.prod(self.shape)
+        self.keyed = all(feed.kind != "real" and not feed.shape for feed in self.feeds)
+        self._steps_last = self.entries <= _FEW_ENTRIES and not _has_fed_loop(log_weight)
+        self._states: dict[Expr, Array] = {}
+        for slot in slots_of(log_weight):
+            element = int(slot.ids[0])
+            shape = [
+                1,
+                *(n if e == element else 1 for e, n in zip(self.scope, self.shape, strict=True)),
+                1,
+            ]
+            numbers = place.space.numbers(slot.ids[:1], np.arange(math.prod(shape))).reshape(shape)
+            self._states[slot.sound] = numbers == numbers
+            self._states[slot] = np.nan_to_num(numbers).astype(DTYPES[slot.kind])
+        self._unfed: Rows | None = None  # remembers the parts that are the same at every step
+
+    def tabulate(self, frames: Floats) -> Tabulated:
+        keys = self._keys(frames) if self.keyed and len(frames) > 1 else None
+        if keys is None:
+            return Tabulated(self._logs(frames))
+        examples = np.zeros(keys.max() + 1, np.int64)
+        examples[keys] = np.arange(len(keys))
+        return Tabulated(self._logs(frames[examples]), keys)
+
+    def _keys(self, frames: Floats) -> Ints | None:
+        """A small number for each step, equal where the feeds are."""
+        keys, count = None, 1.0
+        for feed in self.feeds:
+            column = frames[:, feed.columns.start]
+            low, high = np.fmin.reduce(column), np.fmax.reduce(column)
+            low, high = (low, high) if low == low else (0.0, 0.0)
+            own = np.fmin(column - low, high - low + 1)  # a missing value comes last
+            keys = own if keys is None else keys + own * count
+            count *= high - low + 2
+            if count > len(frames):
+                return None
+        return None if keys is None else keys.astype(np.int64)
+
+    def _logs(self, frames: Floats) -> Floats:
+        """[step, entry]"""
+        gaps = np.isnan(frames[:, self.observed.columns]) if self.observed else None
+        if gaps is None or not gaps.any():
+            return self._evaluate(frames)[0]
+        seen = ~gaps.all(axis=1)
+        if gaps[seen].any():
+            message = "this draw is observed in part, and the rest of it is not finite"
+            raise NotApplicable(message, self.span)
+        logs = np.zeros((len(frames), self.entries))
+        if seen.any():
+            logs[seen] = self._evaluate(frames[seen])[0]
+        return logs
+
+    def _evaluate(self, frames: Floats) -> tuple[Floats, Error | None]:
+        count, rank = len(frames), len(self.shape) + 2
+        batch = [1] * rank
+        batch[-self._steps_last] = count
+        fed: dict[Expr, Array] = {f: f.values(frames).reshape(*batch, *f.shape) for f in self.feeds}
+        unfed, self._unfed = self._unfed or Rows(self._states, rank=rank), None
+        rows = Rows(fed, batch[0], unfed, np.zeros(batch[0], np.int64), rank)
+        logs, faults = rows.attempt(self.log_weight)
+        error = None
+        if faults is None:
+            self._unfed = unfed  # but not after a fault, whose wording it would hold on to
+        elif fault := rows.first_fault(faults):
+            logs, error = np.where(faults, np.nan, logs), fault[1]
+        if not logs.max() < np.inf:
+            logs = np.where(logs == np.inf, np.nan, logs)
+            error = error or ModelError("this weight is infinite")
+        logs = np.broadcast_to(logs, (batch[0], *self.shape, batch[-1])).astype(float, copy=False)
+        return (logs.reshape(-1, count).T if self._steps_last else logs.reshape(count, -1)), error
+
+    def raise_fault(self, frame: Floats) -> None:
+        missing = self.observed and np.isnan(frame[self.observed.columns]).any()
+        if not missing and (error := self._evaluate(frame[None])[1]):
+            with blaming(self.span):
+                raise error
+
+
+def _has_fed_loop(root: Expr) -> bool:
+    pending, seen = [root], {root}
+    while pending:
+        node = pending.pop()
+        bounds = plate_expressions(node.plate) if isinstance(node, Reduce) else ()
+        if any(isinstance(symbol, Feed) for bound in bounds for symbol in bound.free):
+            return True
+        pending += [child for child in node.children if child not in seen]
+        seen.update(node.children)
+    return False
+
+
+def tabulate(terms: Sequence[FedTerm], frames: Floats) -> Tabulated:
+    """The product of terms that have one scope."""
+    if len(terms) == 1:
+        return terms[0].tabulate(frames)
+    total = np.zeros((1, 1))
+    for term in terms:
+        table = term.tabulate(frames)
+        total = log_product(total, table.logs if table.rows is None else table.logs[table.rows])
+    return Tabulated(total)
+
+
+class Factors:
+    """Elements are the slice's cells and then auxiliaries; a cell with no type has no factor."""
+
+    def __init__(self, slice: Slice) -> None:
+        variables = [
+            Variable(c.variable.name, c.variable.domain, k) for k, c in enumerate(slice.cells)
+        ]
+        for variable, node in zip(variables, slice.nodes, strict=True):
+            variable.node = node
+        terms = _without_untyped(slice)
+        fed = [term for term in terms if term.log_weight.free]
+        families = tuple(_family(term, variables) for term in terms if term not in fed)
+        graph = FactorGraph("a step", tuple(variables), families)
+        workspace = table_view(graph, np.full(len(variables), np.nan))
+        place = Grounding(workspace, Rows())
+        self.varying: dict[Scope, list[FedTerm]] = {}
+        for term in fed:
+            if term.defined and not term.law:
+                term = replace(term, value=typed_value(term, variables[term.defined[0].first]))
+            with blaming(term.source.span):
+                made = FedTerm(term, _grounded(term.log_weight, place), place)
+            self.varying.setdefault(made.scope, []).append(made)
+        tables = workspace.tables()
+        self.sizes: list[int] = tables.sizes.tolist()
+        self.fixed = [
+            (tuple(tables.scopes[f].tolist()), tables.table(f)) for f in range(len(tables))
+        ]
+        self._suspects = workspace.suspects
+        for suspect in self._suspects:
+            marks = np.where(suspect.faulty[0], np.nan, 0.0).reshape(suspect.grid.shape)
+            self.fixed += [(tuple(scope), marks) for scope in suspect.grid.scope.tolist()]
+        used = {e for scope in (*self.varying, *(scope for scope, _ in self.fixed)) for e in scope}
+        for cell in range(slice.inherited, len(variables)):
+            if cell not in used and variables[cell].domain.finite:
+                self.fixed.append(((cell,), np.zeros(self.sizes[cell])))
+
+    def fault(self, frame: Floats) -> Error:
+        """Why a step with this frame met NaN."""
+        try:
+            for terms in self.varying.values():
+                for term in terms:
+                    term.raise_fault(frame)
+        except Error as error:
+            return error
+        suspect = self._suspects[0]
+        return suspect.error(*np.argwhere(suspect.faulty)[0])
+
+
+def computed_cells(slice: Slice) -> list[int]:
+    """The cells that have no finite type but are defined by `=`; any other is `NotApplicable`."""
+    defined = {node.first for term in slice.terms if not term.law for node in term.defined}
+    untyped = [k for k, cell in enumerate(slice.cells) if not cell.variable.domain.finite]
+    for number in untyped:
+        variable = slice.cells[number].variable
+        if number >= slice.inherited and number not in defined:
+            what = "an unbounded integer" if variable.domain.kind == "int" else "continuous"
+            raise NotApplicable(f"{variable.name} is {what}, and is not observed")
+    return untyped
+
+
+def _without_untyped(slice: Slice) -> list[Term]:
+    """The terms, with each cell that has no finite type replaced by its definition."""
+    untyped = computed_cells(slice)
+    for number in untyped:
+        if number in slice.kept or number < slice.inherited:
+            name = slice.cells[number].variable.name
+            raise NotApplicable(f"{name} passes from step to step, and has no finite type")
+    values: dict[Expr, Expr] = {}
+    inline = rewriter(lambda node, _: values.get(node))
+    terms = []
+    for term in slice.terms:
+        if term.value and term.defined and term.defined[0].first in untyped:
+            values[term.defined[0]] = inline(term.value)
+        else:
+            terms.append(term.rewritten(inline) if values else term)
+    return terms
+
+
+def _family(term: Term, variables: Sequence[Variable]) -> Family:
+    span = term.source.span
+    if not isinstance(term.target, Random):
+        return Weight((), "energy", apply("neg", term.log_weight), span)
+    if term.law:
+        return Draw((), variables[term.target.first], (), term.law, span)
+    assert term.value
+    return Definition((), variables[term.target.first], (), term.value, span)
+
+
+def _grounded(log_weight: Expr, place: Grounding) -> Expr:
+    """The weight over slots. If it reads many, its parts that read no feed become auxiliaries."""
+    plain = rewriter(lambda node, _: place.ground(node) if isinstance(node, Random) else None)
+    if entries_of(plain(log_weight)) <= _WORTH_COMPRESSING:
+        return plain(log_weight)
+
+    def compress(node: Expr, _: Rewrite) -> Expr | None:
+        if node.random and not node.free and not node.shape:
+            return place.compressed(place.ground(node))
+        return None
+
+    return rewriter(compress)(log_weight)
