@@ -41,7 +41,6 @@ from pgmlang.expr.operations import OPERATIONS
 T = TypeVar("T", Value, Buffer)
 
 _LARGEST_INTEGER = 2.0**62
-_IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True, "min": 1, "max": -1}
 
 
 def strides_of(shape: Shape) -> list[int]:
@@ -317,35 +316,42 @@ class Expressions(Scalars):
 
     def _reduce(self, node: Reduce) -> Value:
         name, kind = PAIRWISE[node.reduction], node.kind
-        extreme = name in ("min", "max")
-        start = _IDENTITIES[node.reduction] * (_LARGEST_INTEGER if extreme else 1)
-        result = self.variable(
-            self.number(start * math.inf if extreme and kind == "real" else start, kind).text, kind
-        )
-        row, winner = (self.variable(n, "int") if extreme else result for n in ("0", "-1"))
+        if name in ("min", "max"):
+            return self._extreme(node)
+        result = self.variable(self.number(name in ("mul", "and"), kind).text, kind)
         with self.rows(node.plate):
             body = self.cast(self.value(node.body), kind)
-            if extreme:
-                sign = "<=" if name == "min" else ">="
-                self.emit(
-                    f"{winner.text} = {row.text} if {body.text} {sign} {result.text} else {winner.text}"
-                )
-                self.emit(f"{row.text} += 1")
             self.emit(f"{result.text} = {scalar_form(name, [result.text, body.text])}")
-        if extreme:
-            self.require(self.operate("ge", "bool", winner, self.number(0)))
 
         def pull_back(adjoint: Value) -> None:
-            counter = self.variable("-1", "int") if extreme else row
             with self.rows(node.plate, unwinding=True):
                 term, share = self.value(node.body), adjoint
-                if extreme:
-                    self.emit(f"{counter.text} += 1")
-                    share = self.variable(f"{adjoint.text} * ({counter.text} == {winner.text})")
-                elif name == "mul":
+                if name == "mul":
                     others = f"divide({result.text}, {term.text}) if {term.text} != 0 else 0.0"
                     share = self.variable(f"times({adjoint.text}, {others})")
-                self.pull(term, share, result.maybe_idle or extreme)
+                self.pull(term, share, result.maybe_idle)
+
+        return self._taped(result, body.active, pull_back)
+
+    def _extreme(self, node: Reduce) -> Value:
+        """A `min` or a `max`, whose adjoint goes to the row that won."""
+        result = self.variable(self.number(0, node.kind).text, node.kind)
+        row, winner = self.variable("0", "int").text, self.variable("-1", "int")
+        with self.rows(node.plate):
+            body = self.cast(self.value(node.body), node.kind)
+            self.require(self.operate("eq", "bool", body, body))
+            beats = f"{body.text} {'<' if node.reduction == 'min' else '>'} {result.text}"
+            with self.nested(f"if {winner.text} < 0 or {beats}"):
+                self.emit(f"{winner.text}, {result.text} = {row}, {body.text}")
+            self.emit(f"{row} += 1")
+        self.require(self.operate("ge", "bool", winner, self.number(0)))
+
+        def pull_back(adjoint: Value) -> None:
+            self.emit(f"{row} = 0")
+            with self.rows(node.plate, unwinding=True):
+                share = self.variable(f"{adjoint.text} if {row} == {winner.text} else 0.0")
+                self.pull(self.value(node.body), share, maybe_idle=True)
+                self.emit(f"{row} += 1")
 
         return self._taped(result, body.active, pull_back)
 

@@ -31,13 +31,27 @@ KERNELS: dict[str, Kernel[..., Any]] = _SPECIAL | {
 
 # An operation on scalars is one of these signs, or a call: to the kernel of its name by default.
 _SIGNS = {
-    "add": "+", "mul": "*", "and": "&", "or": "|", "neg": "-", "not": "not ",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+    "add": "+",
+    "mul": "*",
+    "and": "&",
+    "or": "|",
+    "neg": "-",
+    "not": "not ",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
 }
 _CALLS = {
     **{name: f"np.{name}" for name in ("floor", "mod", "sqrt", "sin", "cos", "tan", "tanh")},
-    "min": "np.minimum", "max": "np.maximum", "floordiv": "np.floor_divide",
-    "pow": "np.power", "atan2": "np.arctan2", "div": "divide",
+    "min": "np.minimum",
+    "max": "np.maximum",
+    "floordiv": "np.floor_divide",
+    "pow": "np.power",
+    "atan2": "np.arctan2",
+    "div": "divide",
 }
 
 

@@ -42,7 +42,7 @@ class Value:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A flat array in the code: `array` from `offset` on, which is filled by the time of `block`."""
+    """A flat array in the code: `array` from `offset` on, which can be read within `block`."""
 
     array: str
     offset: Value
@@ -125,11 +125,14 @@ class Scalars(Blocks):
 
     def operate(self, name: str, kind: Kind, *arguments: Value) -> Value:
         """An operation that has a scalar form, on arguments of the kinds that it takes."""
+        if name == "times" and arguments[0].number:
+            name = "mul"
         if name in _NEUTRAL or name in ("min", "max"):
             kept = [a for a in arguments if a.number is None or a.number != _NEUTRAL.get(name)]
             if len(kept) != 2:
                 kept.sort(key=lambda argument: argument.block.loops)
                 return reduce(partial(self.operate, name, kind), kept or arguments[:1])
+            arguments = tuple(kept)
         interval = interval_of(name, [argument.interval for argument in arguments])
         all_known = all(argument.number is not None for argument in arguments)
         if interval[0] == interval[1] and (kind == "bool" or all_known):

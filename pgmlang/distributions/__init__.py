@@ -1,4 +1,4 @@
-"""One definition of each distribution: parameters, support, density, tails and sampler, as expressions."""
+"""One definition of each distribution: support, density, tails and sampler, as expressions."""
 
 from pgmlang.distributions.continuous import CONTINUOUS
 from pgmlang.distributions.definition import Distribution, Parameter

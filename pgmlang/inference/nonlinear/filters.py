@@ -9,7 +9,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import ImpossibleEvidence, NotApplicable
 from pgmlang.codegen.function import NO_STREAM, drive
-from pgmlang.graph.answers import Answer
+from pgmlang.graph.answers import Answer, Marginal
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
@@ -23,6 +23,7 @@ from pgmlang.inference.filters.engine import (
 )
 from pgmlang.inference.gaussian.smoother import Track
 from pgmlang.inference.gaussian.step import new_array
+from pgmlang.inference.gaussian.summaries import NormalQuantiles
 from pgmlang.inference.nonlinear.program import Program
 from pgmlang.inference.nonlinear.step import advance
 from pgmlang.inference.problem import Problem, Step
@@ -121,12 +122,20 @@ def _programs(_: Chain) -> dict[str, dict[Slice, Program]]:
     return {"ekf": {}, "ukf": {}}
 
 
-class SmootherStep(FilterStep):
-    """The Rauch-Tung-Striebel pass, over the linear steps that the filter came to."""
+class NonlinearStep(FilterStep):
+    """Smooths by the Rauch-Tung-Striebel pass, over the linear steps that the filter came to."""
 
     filter: NonlinearFilter
 
+    def marginals(self, read: Reader) -> dict[str, Marginal]:
+        found = super().marginals(read)
+        for marginal in found.values():
+            marginal.quantiles = NormalQuantiles(marginal.mean, marginal.sd)
+        return found
+
     def run(self, numbers: Floats, context: Context) -> Answer:
+        if self.problem.query.question != "marginal":
+            return super().run(numbers, context)
         chain, belief, total = self.chain, self.filter.start(context), 0.0
         track = Track(chain.steps, self.filter.readings, self.filter.states, smoothing=True)
         for block in chain.blocks(
@@ -170,4 +179,4 @@ def _propose(problem: Problem, scaling: Floats | None) -> Step | str:
         Track.bytes_for(kept, filter.readings, filter.states) + 8 * chain.steps * answered,
         "approximate",
     )
-    return (SmootherStep if smoothing else FilterStep)(problem, filter, estimate)
+    return NonlinearStep(problem, filter, estimate)

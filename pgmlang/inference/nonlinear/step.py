@@ -1,8 +1,8 @@
 """The steps of the extended and the unscented Kalman filter, in square-root form.
 
 `joint` has a line for each row of a slice and a column for each standard normal, as in the Kalman
-step. A stage adds lines: by its derivatives, or by differences between sigma points, whose curvature
-becomes more noise. Conditioning on the readings is then the Kalman filter's own.
+step. A stage adds lines: by its derivatives, or by differences between sigma points, whose
+curvature becomes more noise. Conditioning on the readings is then the Kalman filter's own.
 """
 
 import math

@@ -49,7 +49,10 @@ class Gradient:
         for group in self._groups:
             if any(self._active.intersection(reads(family)) for family in group.families):
                 self._active.update(family.variable.node for family in group.families)
-        weighted = [*layout.centred, *(f for f in families if isinstance(f, Weight))]
+        weighted: list[Draw | Weight] = [
+            *layout.centred,
+            *(f for f in families if isinstance(f, Weight)),
+        ]
         terms = [(family.plate, log_weight(family)) for family in weighted]
         self._terms: list[tuple[Plate, Expr]] = [
             *(term for term in terms if self._active.intersection(variables_read(term[1]))),

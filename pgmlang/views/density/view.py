@@ -114,15 +114,13 @@ class DensityView:
 
     def forward(self, drawn: Bools) -> Function:
         """Draws these elements from their laws, in order, and returns the rest's log weight."""
-        makers: list[Maker] = []
-        terms: list[Draw | Weight] = []
+        makers: list[Maker] = [f for f in self.families if isinstance(f, Definition)]
+        terms: list[Draw | Weight] = [f for f in self.families if isinstance(f, Weight)]
         uniform = [_uniform(v) for v in self._weightless if drawn[v.ids].any()]
-        for family in (*self.families, *uniform):
-            if not isinstance(family, Draw):
-                (makers if isinstance(family, Definition) else terms).append(family)  # type: ignore[arg-type]
-                continue
+        for family in (*(f for f in self.families if isinstance(f, Draw)), *uniform):
             chosen = drawn[defined_elements(family)]
-            if ((whole := chosen.all(axis=1)) != chosen.any(axis=1)).any():
+            whole = np.asarray(chosen.all(axis=1))
+            if (whole != chosen.any(axis=1)).any():
                 raise NotApplicable(f"only a part of a draw of {family.variable.name} is unknown")
             if whole.any():
                 makers.append(boxed(family, whole))
