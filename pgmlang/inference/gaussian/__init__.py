@@ -11,6 +11,7 @@ _QUESTIONS: frozenset[Question] = frozenset(
 )
 _LINEAR = "linear-Gaussian variables, on any graph"
 _SWITCHED = "Gaussian variables that are linear given a few finite switches"
+_SHORT = "short chains that are linear-Gaussian given their finite switches"
 NO_GAUSSIANS = "there is no unobserved Gaussian variable"
 
 
@@ -34,16 +35,35 @@ def _record(
     return Algorithm(name, family, applies_to, guarantee, questions, if_real, options, "graph")
 
 
-EXACT: Records = (
-    _record("gaussian", _LINEAR, "proposals.propose_gaussian"),
-    _record("enumeration", _SWITCHED, "proposals.propose_switching"),
+_FILTER: frozenset[Question] = frozenset({"filter"})
+_MOMENT_MATCHING = _record(
+    "moment_matching",
+    "chains that are linear-Gaussian given their finite switches",
+    "switching.propose_moment_matching",
+    "Filters",
+    "approximate: it keeps one Gaussian for each finite state",
+    _FILTER | {"evidence"},
 )
 
-# The first three are the engines above, under the names of what they do.
+EXACT: Records = (
+    _record(
+        "kalman",
+        "linear-Gaussian chains",
+        "kalman.propose",
+        questions=_QUESTIONS - {"joint", "expect"} | _FILTER,
+    ),
+    _record("gaussian", _LINEAR, "proposals.propose_gaussian"),
+    _record("enumeration", _SWITCHED, "proposals.propose_switching"),
+    _record("enumeration", _SHORT, "switching.propose_enumeration", questions=_FILTER),
+)
+
+# The exact ones here are the engines above, under the names of what they do.
 APPROXIMATE: Records = (
     _record("junction_tree", _LINEAR, "proposals.propose_gaussian"),
     _record("elimination", _LINEAR, "proposals.propose_gaussian"),
     _record("conditioning", _SWITCHED, "proposals.propose_switching"),
+    _record("conditioning", _SHORT, "switching.propose_enumeration", questions=_FILTER),
+    _MOMENT_MATCHING,
     _record(
         "bp",
         _LINEAR,
@@ -57,4 +77,4 @@ APPROXIMATE: Records = (
         ),
     ),
 )
-DEFAULTS: Records = ()
+DEFAULTS: Records = (_MOMENT_MATCHING,)

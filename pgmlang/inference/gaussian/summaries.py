@@ -1,5 +1,6 @@
 """Marginals of normal distributions and of their mixtures, as an answer holds them."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,29 @@ def plain(array: Array) -> Any:
     return array if np.ndim(array) else np.asarray(array).item()
 
 
+class NormalQuantiles(Mapping[str, Any]):
+    """Each is worked out when it is read, as most never are."""
+
+    def __init__(self, mean: Floats, sd: Floats) -> None:
+        self._mean, self._sd = mean, sd
+
+    def __getitem__(self, share: str) -> Any:
+        return plain(self._mean + _STANDARD_QUANTILES[share] * self._sd)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_STANDARD_QUANTILES)
+
+    def __len__(self) -> int:
+        return len(_STANDARD_QUANTILES)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
 def normal_marginal(
     axes: tuple[Axis, ...], mean: Floats, sd: Floats, covariance: Floats | None = None
 ) -> Marginal:
-    quantiles = {share: plain(mean + z * sd) for share, z in _STANDARD_QUANTILES.items()}
+    quantiles = NormalQuantiles(mean, sd)
     return Marginal(
         axes, mean=plain(mean), sd=plain(sd), covariance=covariance, quantiles=quantiles
     )

@@ -205,6 +205,13 @@ class Expander:
 
 def switched(selector: Expr, forms: Sequence[Form]) -> Form:
     """The form at the position `selector`. The others' coefficients are 0 and never fault."""
+    lone = [form.terms[0] for form in forms if len(form.terms) == 1 and not form.products]
+    if len(lone) == len(forms) and not any(term.plate for term in lone):
+        elements = switch(selector, [term.element for term in lone])
+        coefficients = switch(selector, [term.coefficient for term in lone])
+        offsets = [form.offset for form in forms]
+        offset = ZERO if set(offsets) == {ZERO} else switch(selector, offsets)
+        return Form(offset, (Term((), elements, coefficients),))
 
     def only(position: int, node: Expr, otherwise: Expr) -> Expr:
         return switch(selector, [node if at == position else otherwise for at in range(len(forms))])

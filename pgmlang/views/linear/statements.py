@@ -69,14 +69,15 @@ def _read(family: Family, expander: Expander) -> Statement:
         return Weighted(family, expander.quadratic(family.log_weight))
     axes = [Symbol("", size) for size in family.law.shape]
     child = expander.linear(gather(family.variable.node, [*family.indices, *axes]))
-    mean, spread = _moments(family.law, axes, expander)
+    mean, spread = moments_of(family.law, axes, expander)
     return Noisy(family, axes[0] if axes else None, child, mean, spread)
 
 
-def _moments(law: Law, axes: list[Symbol], expander: Expander) -> tuple[Form, Expr]:
+def moments_of(law: Law, axes: list[Symbol], expander: Expander) -> tuple[Form, Expr]:
+    """A Gaussian law's mean at `axes`, and its standard deviation or covariance."""
     if isinstance(law, Choice):
         selector = expander.known(law.selector, "a choice of distribution")
-        means, spreads = zip(*(_moments(part, axes, expander) for part in law.laws), strict=True)
+        means, spreads = zip(*(moments_of(part, axes, expander) for part in law.laws), strict=True)
         return switched(selector, means), switch(selector, spreads)
     assert isinstance(law, Simple)
     mean, spread = law.canonical
