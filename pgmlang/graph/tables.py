@@ -59,6 +59,16 @@ class Scopes:
         return np.rint(np.exp2(np.minimum(logs, 1000)))
 
 
+def strides_in(scopes: Scopes, sizes: Ints) -> Ints:
+    """For each entry of `scopes.elements`, how far apart its states lie in that table."""
+    strides = np.ones(len(scopes.elements), np.int64)
+    lengths = scopes.lengths
+    for from_end in range(1, lengths.max(initial=0)):
+        later = scopes.start[1:][lengths > from_end] - from_end
+        strides[later - 1] = strides[later] * sizes[scopes.elements[later]]
+    return strides
+
+
 @dataclass(frozen=True, eq=False)
 class Tables(Derivable):
     """A product of factors. Element `e` has the states `0..<sizes[e]`.

@@ -9,7 +9,7 @@ from pgmlang.base.errors import NotApplicable, NotConverged, listing
 from pgmlang.base.units import show_bytes, show_seconds
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Variable
-from pgmlang.inference import registry
+from pgmlang.inference import optimisation, registry
 from pgmlang.inference.algorithm import Algorithm, Deferral, Request
 from pgmlang.inference.context import Budget
 from pgmlang.inference.problem import Problem, Step
@@ -82,7 +82,8 @@ class _Tender:
         request = Request(self.budget, options, bool(self.using), seconds_to_beat, _step_for)
         step: Step | str
         if algorithm.reads == "tables":
-            step = self._offer.proposal(algorithm, request)
+            hopeless = not self.using and optimisation.too_wide_for_tables(self.problem)
+            step = hopeless or self._offer.proposal(algorithm, request)
         else:
             step = algorithm.propose(self.problem, request)
         if isinstance(step, str):

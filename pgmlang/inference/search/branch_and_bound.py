@@ -7,13 +7,13 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints, starts_of
 from pgmlang.base.units import show_bytes
-from pgmlang.graph.tables import Scopes
+from pgmlang.graph.tables import Scopes, strides_in
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.exact.conditioning import propose_conditioning
 from pgmlang.inference.exact.elimination import propose_elimination, tree_for
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
-from pgmlang.inference.search.residual import Residual, offsets_in, strides_in
+from pgmlang.inference.search.residual import Residual, offsets_in
 from pgmlang.inference.search.solver import SECONDS_PER_STEP, Solver
 
 _PATIENCE = 60.0  # seconds of predicted work for a row, when the user sets no time limit
@@ -35,13 +35,9 @@ def propose(problem: FiniteProblem, request: Request) -> FiniteStep | str:
     most_setting_up = np.inf if to_beat == request.budget.seconds else to_beat / _WORTH_TRYING
     if most_setting_up < _SECONDS_TO_START:
         return _TOO_QUICK
-    scopes = problem.tables.scopes.take(problem.factors)
-    entries = float(scopes.entries(problem.tables.sizes).sum())
-    uses = len(scopes.elements) + len(problem.free)
-    setting_up = _SECONDS_TO_START + _SECONDS_PER_ENTRY * entries + _SECONDS_PER_USE * uses
-    if most_setting_up < setting_up:
+    seconds, held = setting_up(problem)
+    if most_setting_up < seconds:
         return _TOO_QUICK
-    held = int(_BYTES_TO_START + _BYTES_PER_ENTRY * entries + _BYTES_PER_USE * uses)
     if held > request.budget.memory:
         return f"its own copy of the tables would need {show_bytes(held)}"
 
@@ -49,18 +45,26 @@ def propose(problem: FiniteProblem, request: Request) -> FiniteStep | str:
     memory = min(request.budget.memory, held + _MOST_BYTES)
     estimate = Estimate(
         "mini-bucket bounds and zeros usually rule out most of what elimination would tabulate",
-        min(setting_up, expected / _WORTH_TRYING) + _TRIAL_SHARE * expected,
+        min(seconds, expected / _WORTH_TRYING) + _TRIAL_SHARE * expected,
         memory,
         notes=["the time of a search is a guess, and its memory is the most that it may take"],
     )
-    if not request.named and isinstance(tree_for(problem, request), str):
-        estimate.reason = (
-            "the model is too wide to eliminate, but zeros and mini-bucket bounds often prove an "
-            "assignment best; if they do not, the answer is the best found, with bounds"
-        )
-    elif not request.named:
-        estimate.notes.append("if search is slow, elimination or conditioning takes over")
-    return _Step(estimate, problem, request, scopes, memory - held * 2 // 3)
+    step = _Step(estimate, problem, request, memory - held * 2 // 3)
+    if request.named:
+        return step
+    if isinstance(tree_for(problem, request), str) and not step.rival:
+        return "nothing could take over if it failed, so it is left to the default to try it"
+    estimate.notes.append("if search is slow, elimination or conditioning takes over")
+    return step
+
+
+def setting_up(problem: FiniteProblem) -> tuple[float, int]:
+    """The seconds and bytes that search needs before it starts."""
+    scopes = problem.tables.scopes.take(problem.factors)
+    entries = float(scopes.entries(problem.tables.sizes).sum())
+    uses = len(scopes.elements) + len(problem.free)
+    seconds = _SECONDS_TO_START + _SECONDS_PER_ENTRY * entries + _SECONDS_PER_USE * uses
+    return seconds, int(_BYTES_TO_START + _BYTES_PER_ENTRY * entries + _BYTES_PER_USE * uses)
 
 
 @dataclass
@@ -77,7 +81,6 @@ class _Step:
     estimate: Estimate
     problem: FiniteProblem
     request: Request
-    scopes: Scopes
     memory: int  # for mini-buckets and memos
 
     def run(self, evidence: Ints, context: Context) -> FiniteResult:
@@ -118,8 +121,8 @@ class _Step:
             for work in solver.steps():
                 context.checkpoint()
                 spent += work * SECONDS_PER_STEP
-                if spent > trial and self._rival:
-                    return self._rival
+                if spent > trial and self.rival:
+                    return self.rival
                 if spent > _PATIENCE and context.budget.seconds is None:
                     break
         finally:
@@ -136,7 +139,7 @@ class _Step:
         return min(_TRIAL_SHARE * to_beat, max(limit - 1.5 * to_beat, 0.1 * to_beat))
 
     @cached_property
-    def _rival(self) -> FiniteStep | None:
+    def rival(self) -> FiniteStep | None:
         """The step of known cost that this one was chosen over."""
         to_beat = self.request.seconds_to_beat
         request = replace(self.request, options={}, seconds_to_beat=2 * to_beat)
@@ -147,15 +150,16 @@ class _Step:
         return None
 
     @cached_property
-    def _whole(self) -> "_Whole":
-        return _Whole(self.problem, self.scopes)
+    def _whole(self) -> "Whole":
+        return Whole(self.problem)
 
 
-class _Whole:
+class Whole:
     """The problem's tables, over its free and given elements numbered from 0."""
 
-    def __init__(self, problem: FiniteProblem, scopes: Scopes) -> None:
+    def __init__(self, problem: FiniteProblem) -> None:
         tables = problem.tables
+        scopes = tables.scopes.take(problem.factors)
         ids = np.union1d(problem.free, problem.given)
         self.maximised = ids.searchsorted(problem.maximised)
         self._given = ids.searchsorted(problem.given)

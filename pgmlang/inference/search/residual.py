@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints, starts_of
-from pgmlang.graph.tables import Scopes
+from pgmlang.graph.tables import Scopes, strides_in
 from pgmlang.inference.search.propagation import Constraints, LiveStates, best_states, users_order
 from pgmlang.potentials.kernels import inner_kernel, lean_kernel
 
@@ -60,16 +60,6 @@ class Residual:
             self.element[left],
             self.state[alive][left.repeat(live.sizes)],
         )
-
-
-def strides_in(scopes: Scopes, sizes: Ints) -> Ints:
-    """For each entry of `scopes.elements`, how far apart its states lie in that table."""
-    strides = np.ones(len(scopes.elements), np.int64)
-    lengths = scopes.lengths
-    for from_end in range(1, lengths.max(initial=0)):
-        later = scopes.start[1:][lengths > from_end] - from_end
-        strides[later - 1] = strides[later] * sizes[scopes.elements[later]]
-    return strides
 
 
 def offsets_in(scopes: Scopes, strides: Ints, states: Ints) -> Ints:

@@ -73,12 +73,12 @@ class Solver:
         if len(self.residual.sizes):
             yield from self._search(effort)
         else:
-            self._offer(self.residual.decided)
+            self.offer(self.residual.decided)
             self._exhausted()
         if self.log_weight == -np.inf and not self.proven:
             yield from self._hunt_for(_GROWTH * effort)
 
-    def _offer(self, assignment: Ints) -> None:
+    def offer(self, assignment: Ints) -> None:
         if (log_weight := self._score(assignment)) > self.log_weight:
             self.best, self.log_weight = assignment, log_weight
 
@@ -97,7 +97,7 @@ class Solver:
         for _ in range(max(1, int(effort / (times * per_sweep)))):
             before = residual.bound
             shifter.sweep(times, self._floor)
-            self._offer(residual.whole(shifter.candidate()))
+            self.offer(residual.whole(shifter.candidate()))
             self._lower_ceiling(residual.bound)
             yield times * per_sweep
             gap = before - self.log_weight if self.log_weight > -np.inf else 1.0
@@ -138,12 +138,12 @@ class Solver:
         left = effort * (_GROWTH if final else 1)
         memos = min((self._memory - buckets.bytes) / BYTES_PER_MEMO, left / _STEPS_PER_MEMO)
         descent = Descent(tree, bounds, bound - self._floor, self._tolerance, int(memos))
-        self._offer(residual.whole(descent.candidate()))
+        self.offer(residual.whole(descent.candidate()))
         yield from descent.clear_memos()
         while left > 0:
             work = descent.advance(int(min(left, _WORK_BETWEEN_CHECKS)) + 1)
             left -= work
-            self._offer(residual.whole(descent.candidate()))
+            self.offer(residual.whole(descent.candidate()))
             if descent.finished:
                 self._exhausted()
             yield work
@@ -163,7 +163,7 @@ class Solver:
         if states is None:
             self._exhausted()
         else:
-            self._offer(residual.whole(states))
+            self.offer(residual.whole(states))
 
     def _partition(self, tree: PseudoTree, effort: float) -> tuple[MiniBuckets, bool]:
         """The largest mini-buckets that `effort` buys, and whether memory kept them smaller."""

@@ -243,7 +243,7 @@ class Grounding(Place):
     def addends(self, node: Expr) -> Iterator[tuple["Grounding", Ints, Expr]]:
         """Grounded terms that add up to `node`: where each is, and which of our rows it adds to."""
         own: dict[frozenset[Symbol], list[Expr]] = {}
-        for term in _addends(node):
+        for term in addends_of(node):
             if isinstance(term, Reduce) and term.reduction == "sum" and self.varies(term):
                 live = np.flatnonzero(self.live)
                 inner, owners = self.inside(term, live)
@@ -259,12 +259,12 @@ class Grounding(Place):
             yield self, np.arange(self.rows.count), total
 
 
-def _addends(node: Expr) -> list[Expr]:
+def addends_of(node: Expr) -> list[Expr]:
     """Terms that add up to `node`, with scaling and `require`'s conjunctions multiplied out."""
     if not node.random:
         return [node]
     if isinstance(node, Apply) and node.name == "add":
-        return [term for child in node.children for term in _addends(child)]
+        return [term for child in node.children for term in addends_of(child)]
     random = [child for child in node.children if child.random]
     if len(random) > 1 or not random or random[0].shape:
         return [node]
@@ -278,11 +278,11 @@ def _addends(node: Expr) -> list[Expr]:
 
         if isinstance(inner, Reduce) and inner.reduction == "sum":
             return [build.reduce("sum", inner.plate, around(inner.body), inner.span)]
-        parts = _addends(inner)
-        return [node] if parts == [inner] else [t for part in parts for t in _addends(around(part))]
+        parts = addends_of(inner)
+        return [node] if parts == [inner] else [t for part in parts for t in addends_of(around(part))]
     if _is_requirement(node) and isinstance(node, Gather):
         if isinstance(inner, Apply) and inner.name == "and":
-            return [term for part in inner.children for term in _addends(gather(node.base, [part]))]
+            return [term for part in inner.children for term in addends_of(gather(node.base, [part]))]
         if isinstance(inner, Reduce) and inner.reduction == "all":
             return [build.reduce("sum", inner.plate, gather(node.base, [inner.body]), inner.span)]
     return [node]

@@ -44,6 +44,10 @@ class Workspace:
         other._functions = dict(self._functions)
         return other
 
+    @property
+    def factor_count(self) -> int:
+        return sum(map(len, self._parts))
+
     def add_factors(
         self, scope: Ints, logs: Floats, child: Ints | int = -1, functional: bool = False
     ) -> None:

@@ -1,0 +1,173 @@
+"""A graph's finite variables as the nodes of a field."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgmlang.base.arrays import NO_INTS, Floats, Ints, join
+from pgmlang.base.errors import NotApplicable
+from pgmlang.base.source import Span
+from pgmlang.expr.evaluate import DTYPES, Rows
+from pgmlang.graph.dependencies import body_of, variables_read
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.families import Definition, Family, Weight, defined_elements
+from pgmlang.graph.variables import Variable
+from pgmlang.views.pairwise.field import Field, FieldBuilder, Indices
+from pgmlang.views.pairwise.terms import Statement
+from pgmlang.views.tables.view import add_family, table_view
+
+
+@dataclass(frozen=True, eq=False)
+class PairwiseView:
+    """The field's nodes are the elements of the variables in `first_node`, in order."""
+
+    graph: FactorGraph
+    field: Field
+    first_node: dict[Variable, int]
+    outputs: list[Definition]  # nothing with weight reads them; each follows those that it reads
+    side: int  # of the largest grid in it, or 0
+
+    def nodes(self, elements: Ints) -> Ints:
+        return _node_of(self.graph, self.first_node)[elements] if len(elements) else NO_INTS
+
+    def states(self, elements: Ints, numbers: Floats) -> Ints:
+        """The state that each number stands for: -1 for NaN, and past the last if there is none."""
+        states = np.full(len(elements), -1)
+        for variable in self.graph.variables_among(elements):
+            own = (elements >= variable.first) & (elements < variable.first + variable.size)
+            own &= ~np.isnan(numbers)
+            listed = variable.domain.numbers
+            found = listed.searchsorted(numbers[own])
+            states[own] = np.where(listed.take(found, mode="clip") == numbers[own], found, 1 << 40)
+        return states
+
+    def numbers(self, states: Indices) -> Floats:
+        """The number of every element of the graph in an assignment."""
+        numbers = self.graph.data.copy()
+        for variable, first in self.first_node.items():
+            own = numbers[variable.first : variable.first + variable.size]
+            own[:] = variable.domain.numbers[states[first : first + variable.size]]
+        for definition in self.outputs:
+            rows = Rows()
+            for node in variables_read(definition.value):
+                own = numbers[node.first : node.first + int(np.prod(node.shape))]
+                rows.bound[node] = own.reshape(1, *node.shape).astype(DTYPES[node.kind])
+            rows.forget()
+            values = rows.expand(definition.plate).column(definition.value)
+            numbers[defined_elements(definition)] = values.reshape(-1, 1)
+        return numbers
+
+
+def pairwise_view(graph: FactorGraph) -> PairwiseView | str:
+    """The view, or why there is none. Whatever is not regular goes through the table view."""
+    try:
+        return _Viewer(graph).view()
+    except NotApplicable as refusal:
+        return f"{refusal.span}: {refusal.message}" if refusal.span else refusal.message
+
+
+def _node_of(graph: FactorGraph, first_node: dict[Variable, int]) -> Ints:
+    return graph.elements_where(first_node.__contains__).cumsum() - 1
+
+
+class _Viewer:
+    def __init__(self, graph: FactorGraph) -> None:
+        self.graph = graph
+        self.first_node: dict[Variable, int] = {}
+        latent = [v for v in graph.variables if v.role == "var" and v.domain.finite]
+        count = 0
+        for variable in latent:
+            self.first_node[variable], count = count, count + variable.size
+        sizes = np.array([len(variable.domain.states) for variable in latent], np.uint32)
+        self.builder = FieldBuilder(sizes.repeat([variable.size for variable in latent]))
+        # For the edges in closed form, and then for the factors of the table view:
+        self.edge_spans = _Spans()
+        self.factor_spans = _Spans()
+        self.factors = NO_INTS
+
+    def view(self) -> PairwiseView:
+        graph, side = self.graph, 0
+        defined = [f for f in graph.families if _is_output(f)]
+        outputs = _in_order([f.by_element for f in defined if isinstance(f, Definition)])
+        irregular: list[Family] = []
+        for family in (f for f in graph.families if not _is_output(f)):
+            for node in variables_read(body_of(family)):
+                if graph.variable_of(node.first).role == "deterministic":
+                    raise NotApplicable(f"this reads the deterministic {node.name}", family.span)
+            if isinstance(family, Definition) or not (
+                isinstance(family, Weight) or family.variable.role == "data"
+            ):
+                irregular.append(family)
+            elif (statement := Statement(graph, family, self.first_node)).add_to(self.builder):
+                self.edge_spans.add(self.builder.edge_count, family.span)
+                side = max(side, statement.side)
+            else:
+                irregular.append(family)
+        regular_edges = self.builder.edge_count
+        if irregular or graph.tables is not None:
+            self._add_tables(irregular)
+        first_node, factors = self.first_node, self.factors
+        edge_spans, factor_spans = self.edge_spans, self.factor_spans
+
+        def describe(term: int) -> str:
+            edges, wide = field.couplings.edges, field.couplings.wide
+            count = len(edges.first)
+            nodes = [edges.first[term], edges.second[term]] if term < count else wide[term - count]
+            elements = np.flatnonzero(graph.elements_where(first_node.__contains__))[nodes]
+            names = [graph.element_name(int(element)) for element in elements]
+            over = f"{', '.join(names[:-1])} and {names[-1]}"
+            factor = factors[term - regular_edges] if term >= regular_edges else None
+            span = edge_spans.at(term) if factor is None else factor_spans.at(factor)
+            return f"{span}: the term on {over}" if span else f"table {factor} (on {over})"
+
+        field = self.builder.field(describe)
+        return PairwiseView(graph, field, first_node, outputs, side)
+
+    def _add_tables(self, families: list[Family]) -> None:
+        graph = self.graph
+        workspace = table_view(replace(graph, families=()), graph.data)
+        self.factor_spans.add(workspace.factor_count, None)
+        for family in families:
+            add_family(workspace, family)
+            self.factor_spans.add(workspace.factor_count, family.span)
+            if workspace.space.count > graph.element_count:
+                raise NotApplicable("this ties more than two variables together", family.span)
+            if workspace.suspects:
+                raise NotApplicable("this has no value in some states", family.span)
+        tables, node_of = workspace.tables(), _node_of(graph, self.first_node)
+        self.factors = join(list(self.builder.add_tables(tables, np.arange(len(tables)), node_of)))
+
+
+class _Spans:
+    """The statement behind each of some consecutive runs of terms."""
+
+    def __init__(self) -> None:
+        self._ends: list[int] = []
+        self._spans: list[Span | None] = []
+
+    def add(self, end: int, span: Span | None) -> None:
+        self._ends.append(end)
+        self._spans.append(span)
+
+    def at(self, term: int) -> Span | None:
+        return self._spans[bisect_right(self._ends, term)]
+
+
+def _is_output(family: Family) -> bool:
+    return isinstance(family, Definition) and family.variable.role == "deterministic"
+
+
+def _in_order(definitions: list[Definition]) -> list[Definition]:
+    ordered: list[Definition] = []
+    while definitions:
+        pending = {definition.variable.node for definition in definitions}
+        ready = [d for d in definitions if pending.isdisjoint(variables_read(d.value))]
+        if not ready:
+            raise NotApplicable("this is a recurrence", definitions[0].span)
+        ordered += ready
+        definitions = [d for d in definitions if d not in ready]
+    for definition in ordered:
+        if definition.variable.domain.kind not in ("bool", "int", "real"):
+            raise NotApplicable("this may leave its declared type", definition.span)
+    return ordered
