@@ -1,5 +1,6 @@
 """Reads evidence that is given as Python values or as text, by name."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from pgmlang.formats.data import Request, cells_of, number_of
 from pgmlang.graph.domain import Domain
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Target
+from pgmlang.graph.variables import Axis
 from pgmlang.lowering import Namespace
 
 _MOST_TABULATED_STATES = 256
@@ -31,7 +33,10 @@ class Names:
         try:
             return np.array(list(map(dict.__getitem__, self._numbers, values)), np.float64)
         except (KeyError, TypeError):
-            parts = (_read(t, value) for t, value in zip(self.targets, values, strict=True))
+            parts = (
+                read_value(t.name, t.variable.domain, t.axes, value)
+                for t, value in zip(self.targets, values, strict=True)
+            )
             return np.concatenate([np.zeros(0), *parts])
 
     def example(self) -> Floats:
@@ -53,25 +58,23 @@ def _numbers_by_state(target: Target) -> dict[Any, Any]:
     return domain.positions
 
 
-def _read(target: Target, value: Any) -> Floats:
-    domain = target.variable.domain
+def read_value(name: str, domain: Domain, axes: tuple[Axis, ...], value: Any) -> Floats:
+    """A number for each element of one piece of evidence."""
     if value is None:
-        return np.full(target.elements.size, np.nan)
+        return np.full(math.prod(axis.size for axis in axes), np.nan)
     try:
-        if not target.axes:
+        if not axes:
             return np.array([number_of(domain, value)])
         if isinstance(value, str):
             from pgmlang.lowering import parse_literal
 
             value = parse_literal(value)
-        cells = cells_of(value, Request(target.name, len(target.axes)), "the evidence")
-        bound = cells.convert(domain, target.axes)
+        cells = cells_of(value, Request(name, len(axes)), "the evidence")
+        bound = cells.convert(domain, axes)
     except DataError as error:
         raise EvidenceError(error.message, hint=error.hint) from None
     except EvidenceError as error:
-        raise EvidenceError(
-            f"evidence on {target.name}: {error.message}", hint=error.hint
-        ) from None
+        raise EvidenceError(f"evidence on {name}: {error.message}", hint=error.hint) from None
     missing = False if bound.missing is None else bound.missing
     return np.where(missing, np.nan, bound.values).ravel()
 

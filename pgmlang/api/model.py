@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pgmlang.api.given import Names
-from pgmlang.api.program import Program
-from pgmlang.base.errors import FixedValue, ModelError
+from pgmlang.api.program import Program, checked_seed
+from pgmlang.base.errors import Error, FixedValue, ModelError
 from pgmlang.base.files import format_suffix, read_text
 from pgmlang.base.source import Source
 from pgmlang.formats import networks
@@ -18,9 +18,13 @@ from pgmlang.graph.answers import Answer
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query
 from pgmlang.lowering import Namespace, lower, parse_using
+from pgmlang.lowering.horizon import NOMINAL_LENGTH, Horizon, Unsupplied
 from pgmlang.planner.tables.viewing import states_of, whole_view
 from pgmlang.runtime.budgets import budget_of
 from pgmlang.runtime.running import Progress
+
+if TYPE_CHECKING:
+    from pgmlang.api.stream import Stream
 
 _DEFAULT_QUERY = Query("marginal", "marginal()")
 _EXPECTED_RUNS = 100  # of a compiled program, which is worth a longer search for its plan
@@ -37,7 +41,9 @@ class Model:
         queries: Sequence[Query],
         inputs: Sources,
         reload: Callable[..., "Model"],
+        lengths: Mapping[str, int] | None = None,
     ) -> None:
+        self._lengths = lengths or {}
         self.graph = graph
         self.namespace = namespace
         self.queries = tuple(queries) or (_DEFAULT_QUERY,)
@@ -86,6 +92,40 @@ class Model:
         seconds) and `threads` are budgets. `runs` is how often the plan is expected to run, and
         `progress` is called with the fraction done, or None, during long work.
         """
+        model, query = self.prepared(query, using)
+        return Program(model, query, given, budget_of(memory, time, threads), seed, runs, progress)
+
+    def stream(
+        self,
+        query: str | None = None,
+        given: Mapping[str, Any] | None = None,
+        *,
+        using: str | None = None,
+        memory: str | float | None = None,
+        threads: int | None = None,
+        seed: int | None = None,
+    ) -> "Stream":
+        """A `filter`, by default the file's first, that is fed step by step from time 0."""
+        from pgmlang.api.opening import Request
+        from pgmlang.api.stream import Stream
+
+        request = Request(query, using, given or {}, budget_of(memory, None, threads))
+        return Stream(self, request, checked_seed(seed))
+
+    def length_name(self) -> str | None:
+        """The size that counts the steps, if data bind it: that of the observations, at best."""
+        firsts = [(v.role == "data", v.axes[0].name) for v in self.graph.variables if v.axes]
+        ranked = [
+            (seen, self._lengths[name], name) for seen, name in firsts if name in self._lengths
+        ]
+        return max(ranked)[2] if ranked else None
+
+    def at_horizon(self, horizon: Horizon, *queries: str) -> "Model":
+        """This model with stand-ins for its timed data."""
+        return self._reload(self._inputs.copy(), *queries, horizon=horizon)
+
+    def prepared(self, query: str | Query, using: str | None) -> tuple["Model", Query]:
+        """A query with its algorithm, and the model that can be asked it."""
         model = self
         if not isinstance(query, Query):
             text = query
@@ -99,7 +139,7 @@ class Model:
                 query = model.namespace.query(text)
         if using is not None:
             query = replace(query, using=parse_using(using))
-        return Program(model, query, given, budget_of(memory, time, threads), seed, runs, progress)
+        return model, query
 
     def with_data(self, data: Any) -> "Model":
         """This model with some of its inputs replaced."""
@@ -114,6 +154,26 @@ class Model:
         return (
             f"<Model {self.graph.name}: {count:,} variables, {self.graph.element_count:,} elements>"
         )
+
+
+class _AwaitingData(Model):
+    """A sequence model whose timed data are absent. It can stream; all else raises the error."""
+
+    def __init__(
+        self, inputs: Sources, reload: Callable[..., Model], error: Error, size: str
+    ) -> None:
+        self._inputs, self._reload, self._error, self._size = inputs, reload, error, size
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("graph", "namespace", "queries", "names_of", "_parse"):
+            raise self._error.with_traceback(None)
+        raise AttributeError(name)
+
+    def length_name(self) -> str:
+        return self._size
+
+    def __repr__(self) -> str:
+        return f"<Model that awaits its data, or a stream of them: {self._error.message}>"
 
 
 def load(path: str | PathLike[str], data: Any = None, queries: Sequence[str] = ()) -> Model:
@@ -139,11 +199,36 @@ def loads(text: str, data: Any = None) -> Model:
 
 
 def _compiled(
-    source: Source, folder: Path, queries: Sequence[str], inputs: Sources, *more: str
+    source: Source,
+    folder: Path,
+    queries: Sequence[str],
+    inputs: Sources,
+    *more: str,
+    horizon: Horizon | None = None,
 ) -> Model:
-    lowered = lower(source, folder, inputs, [*queries, *more], states_of)
     reload = partial(_compiled, source, folder, queries)
-    return Model(lowered.graph, lowered.names, lowered.queries, inputs, reload)
+    try:
+        lowered = lower(source, folder, inputs, [*queries, *more], states_of, horizon)
+    except Error as error:
+        sizes = [e.sizes if isinstance(e, Unsupplied) else frozenset() for e in error.errors]
+        for size in () if horizon else sorted(frozenset.intersection(*sizes)):
+            if _is_sequence(waiting := _AwaitingData(inputs, reload, error, size), size):
+                return waiting
+        raise
+    reload = partial(reload, horizon=horizon)
+    return Model(lowered.graph, lowered.names, lowered.queries, inputs, reload, lowered.lengths)
+
+
+def _is_sequence(model: Model, size: str) -> bool:
+    """Whether something steps along a size, or the file asks to `filter`."""
+    from pgmlang.views.chain.axes import lagged_variables
+
+    try:
+        nominal = model.at_horizon(Horizon(size, NOMINAL_LENGTH))
+    except Error:
+        return False
+    steps = any(v.shape[0] >= NOMINAL_LENGTH - 1 for v in lagged_variables(nominal.graph))
+    return steps or any(query.question == "filter" for query in nominal.queries)
 
 
 def _network(graph: FactorGraph, inputs: Sources, *_queries: str) -> Model:

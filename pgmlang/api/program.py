@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 _MOST_PLANS = 32
 
 
+def checked_seed(seed: int | None) -> int | None:
+    if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+        raise OptionError(f"the seed must be a whole number, at least 0, not {seed!r}")
+    return seed
+
+
 class Program:
     """Made by `Model.compile`. Threads may share one.
 
@@ -45,13 +51,11 @@ class Program:
         runs: int,
         progress: Progress | None,
     ) -> None:
-        if seed is not None and (not isinstance(seed, Integral) or seed < 0):
-            raise OptionError(f"the seed must be a whole number, at least 0, not {seed!r}")
         self._model = model
         self._query = query
         self._given = tuple(given)
         self._budget = budget
-        self._seed = seed
+        self._seed = checked_seed(seed)
         self._runs = runs
         self._progress = progress
         settings = model.graph.evidence.settings + query.evidence.settings

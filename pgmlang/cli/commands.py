@@ -92,6 +92,27 @@ def run(**arguments: Any) -> int:
     return answering.run(Options(**arguments))
 
 
+@commands.command(
+    epilog=_examples("stream tracker.pgm < fixes.csv", "stream level.pgm --forecast 12")
+)
+@_all_of(_model, _inputs)
+@_repeatable("--given", metavar="NAME=VALUE", help="An observation that has no time.")
+@click.option("--query", "queries", metavar="TEXT", multiple=True, help="A filter(...).")
+@click.option("--using", metavar="TEXT", help="A filter, with its options in brackets.")
+@click.option("--memory", metavar="2GB", help="What inference may allocate.")
+@click.option("--seed", type=int, metavar="N", help="Makes random draws repeatable.")
+@click.option("--forecast", type=click.IntRange(1), metavar="N", help="End with N steps ahead.")
+def stream(forecast: int | None, **arguments: Any) -> int:
+    """Filter CSV rows from standard input, as they arrive.
+
+    The first row names the columns. Each later row is one step, and yields one line of JSON.
+    """
+    from pgmlang.cli import streaming
+    from pgmlang.cli.job import Options
+
+    return streaming.run(Options(**arguments), forecast)
+
+
 @commands.command("compile", epilog=_examples("compile link.bif --query 'map()' --memory 50MB"))
 @_all_of(_model, _inputs, _questions, _execution, _json)
 def show_plans(**arguments: Any) -> None:

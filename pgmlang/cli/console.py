@@ -22,9 +22,11 @@ class OutputClosed(Exception):
     """Whoever was reading standard output has gone."""
 
 
-def write(contents: bytes) -> None:
+def write(contents: bytes, flush: bool = False) -> None:
     try:
         sys.stdout.buffer.write(contents)
+        if flush:
+            sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise OutputClosed from None
 

@@ -79,12 +79,12 @@ def sources_of(files: Sequence[Path], settings: Sequence[str]) -> Sources:
     for setting in settings:
         from pgmlang.lowering import parse_literal
 
-        name, text = _split(setting, "--set", ())
+        name, text = split_assignment(setting, "--set", ())
         sources.add_values({name.strip("`"): parse_literal(text)}, "--set")
     return sources
 
 
-def _split(assignment: str, option: str, names: Any) -> tuple[str, str]:
+def split_assignment(assignment: str, option: str, names: Any) -> tuple[str, str]:
     """NAME and VALUE, either of which may itself hold `=`."""
     cuts = [
         (assignment[:position].strip(), assignment[position + 1 :].strip())
@@ -100,7 +100,7 @@ def _split(assignment: str, option: str, names: Any) -> tuple[str, str]:
 
 def _evidence(model: Model, options: Options) -> dict[str, Any]:
     pairs = [pair for path in options.evidence for pair in _evidence_file(model, path).items()]
-    pairs += [_split(text, "--given", model.graph.by_name) for text in options.given]
+    pairs += [split_assignment(text, "--given", model.graph.by_name) for text in options.given]
     given: dict[str, Any] = {}
     for name, value in pairs:
         if name in given:

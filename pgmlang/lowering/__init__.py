@@ -14,6 +14,7 @@ from pgmlang.lowering.namespace import FindStates, Namespace
 
 if TYPE_CHECKING:
     from pgmlang.formats.data import Sources
+    from pgmlang.lowering.horizon import Horizon
     from pgmlang.lowering.model import Lowered
 
 __all__ = ["Namespace", "lower", "parse_literal", "parse_using"]
@@ -25,6 +26,7 @@ def lower(
     inputs: "Sources",
     extra_queries: Sequence[str] = (),
     find_states: FindStates | None = None,
+    horizon: "Horizon | None" = None,
 ) -> "Lowered":
     """Check a model against its data and build its graph, or raise all its errors.
 
@@ -32,7 +34,7 @@ def lower(
     """
     from pgmlang.lowering.model import lower_model
 
-    return lower_model(source, folder, inputs, extra_queries, find_states)
+    return lower_model(source, folder, inputs, extra_queries, find_states, horizon)
 
 
 def parse_literal(text: str) -> Any:

@@ -121,7 +121,8 @@ def declare_input(
     axes, domain = declared_axes(declaration, scope), declared_domain(declaration, scope)
     if not is_ragged(declaration):
         _check_structure(name, domain, axes)
-    bound = inputs.bound(declaration, domain, axes)
+    bound = inputs.stand_in(declaration, domain, axes, is_observation)
+    bound = bound or inputs.bound(declaration, domain, axes)
     node = data_node(name.text, bound)
     known.data_domains[node] = domain
     own_axes = axes if bound.row_starts is None else (Axis(len(bound.values)),)

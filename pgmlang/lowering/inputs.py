@@ -15,6 +15,8 @@ from pgmlang.expr.nodes import Data, Expr
 from pgmlang.formats.data import Bound, Cells, Request, Sources, cells_of
 from pgmlang.formats.data.numerals import is_number
 from pgmlang.graph.domain import Domain
+from pgmlang.graph.variables import Axis
+from pgmlang.lowering.horizon import Horizon, Timed, Unsupplied
 from pgmlang.lowering.literals import python_value
 from pgmlang.semantics.expressions import meaning_of
 from pgmlang.semantics.lazy import Lazy
@@ -81,8 +83,12 @@ def numbers_with_gaps(bound: Bound) -> Floats:
 class Inputs:
     """The top-level `data` and `param`s of a model, with what supplies them."""
 
-    def __init__(self, sources: Sources, statements: tree.Block, scope: Scope) -> None:
+    def __init__(
+        self, sources: Sources, statements: tree.Block, scope: Scope, horizon: Horizon | None
+    ) -> None:
         self._sources = sources
+        self._horizon = horizon
+        self.lengths: dict[str, int] = {}
         self._scope = scope
         self.declarations = [
             statement
@@ -114,7 +120,41 @@ class Inputs:
         name = declaration.name
         hint = self._sources.near_miss(name.text)
         hint = hint or 'give it with --data or --set, or add from "file" or = default'
-        raise DataError(f"nothing supplies the {declaration.role} '{name.text}'", name.span, hint)
+        message = f"nothing supplies the {declaration.role} '{name.text}'"
+        raise Unsupplied(message, name.span, hint, self._leading_names(declaration))
+
+    def _leading_names(self, declaration: tree.Declaration) -> frozenset[str]:
+        if declaration.role != "data" or not declaration.axes or is_ragged(declaration):
+            return frozenset()
+        return frozenset(n.text for n in self._scope.module.names_in(declaration.axes[0].span))
+
+    def _timed(self, declaration: tree.Declaration) -> Horizon | None:
+        """The horizon, if these data are to come a step at a time."""
+        horizon = self._horizon
+        return horizon if horizon and horizon.size in self._leading_names(declaration) else None
+
+    def stand_in(
+        self, declaration: tree.Declaration, domain: Domain, axes: Axes, is_observation: bool
+    ) -> Bound | None:
+        """What takes the place of timed data. An input is all missing, so nothing can use it."""
+        if not (horizon := self._timed(declaration)):
+            return None
+
+        def loaded() -> Floats | None:
+            if not self.supplied(declaration) and not declaration.start:
+                return None
+            cells = self.cells(declaration)
+            return numbers_with_gaps(cells.convert(domain, (Axis(cells.shape[0]), *axes[1:])))
+
+        name, shape = declaration.name.text, tuple(axis.size for axis in axes)
+        horizon.series[name] = Timed(name, domain, axes[1:], declaration.columns or (), loaded)
+        missing = None if is_observation else np.ones(shape, bool)
+        return Bound(horizon.stand_in(domain, shape), missing, lambda _: "a step still to come")
+
+    def is_premature(self, fault: Error) -> bool:
+        """Whether a fault is only that a stand-in has no values yet."""
+        names = self._horizon.series if self._horizon else ()
+        return any(fault.message.startswith(f"{name} is missing at ") for name in names)
 
     def bound(self, declaration: tree.Declaration, domain: Domain, axes: Axes) -> Bound:
         cells = self.cells(declaration, axes)
@@ -151,11 +191,20 @@ class Inputs:
             mentioned = {n.text for n in self._scope.module.names_in(default.span)}
             return 3 if name.text in mentioned or isinstance(default, tree.Number) else 2
 
+        if self._horizon and name.text == self._horizon.size:
+            return Value(name.span, constant(self._horizon.length), size_name=name.text)
         declaration, position = min(self._uses(name.text), key=preference)
+        if preference((declaration, position)) == 1 and (horizon := self._timed(declaration)):
+            uses = ((horizon.shapes.get(d.name.text, ()), at) for d, at in self._uses(name.text))
+            sizes = [shape[at - 1] for shape, at in uses if 0 < at <= len(shape)]
+            horizon.guessed |= not sizes
+            return Value(name.span, constant([*sizes, 2][0]), size_name=name.text)
         if preference((declaration, position)) > 2:
             hint = f"define it, as in {name.text} = 3, or use it as an axis of some data"
             raise ModelError(f"no input gives the size {name.text}", name.span, hint)
         cells = self.cells(declaration)
+        if any(name.text in self._leading_names(d) for d in self.declarations):
+            self.lengths[name.text] = cells.shape[position]
         self._size_origins[name.text] = f"'{declaration.name.text}' ({cells.origin})"
         return Value(name.span, constant(cells.shape[position]), size_name=name.text)
 

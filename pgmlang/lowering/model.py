@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from pgmlang.graph.validate import faults_of, unaffected
 from pgmlang.graph.variables import Variable
 from pgmlang.lowering.declarations import domain_of_values, new_variable
 from pgmlang.lowering.evidence import Findings
+from pgmlang.lowering.horizon import Horizon
 from pgmlang.lowering.namespace import FindStates, Namespace, unobservable
 from pgmlang.lowering.program import Program
 from pgmlang.lowering.statements import Emitter
@@ -38,6 +39,7 @@ class Lowered:
     graph: FactorGraph
     queries: tuple[Query, ...]
     names: Namespace
+    lengths: Mapping[str, int]  # the sizes that data bind on their first axis
 
 
 def lower_model(
@@ -46,8 +48,9 @@ def lower_model(
     inputs: Sources,
     extra_queries: Sequence[str],
     find_states: FindStates | None,
+    horizon: Horizon | None,
 ) -> Lowered:
-    program = Program(source, folder, inputs)
+    program = Program(source, folder, inputs, horizon)
     scope = program.top.scope
     asked = [s for s in scope.module.file.statements if isinstance(s, tree.Query)]
     every_query = asked + _parsed(extra_queries)
@@ -72,7 +75,7 @@ def lower_model(
     except Error as error:
         error.sound_part = sound_part
         raise
-    return Lowered(graph, queries, names)
+    return Lowered(graph, queries, names, program.inputs.lengths)
 
 
 def _parsed(texts: Sequence[str]) -> list[tree.Query]:
@@ -233,7 +236,7 @@ def _validate_sound_part(
     )
     sound = (f for f in graph.families if isinstance(f, Weight) or f.variable.name not in broken)
     graph = replace(graph, families=tuple(sound)) if broken else graph
-    faults = faults_of(graph)
+    faults = [fault for fault in faults_of(graph) if not program.inputs.is_premature(fault.error)]
     program.errors += [fault.error for fault in faults]
     blamed = {fault.variable for fault in faults if fault.variable}
     only_definitions = all(fault.variable for fault in faults) and all(

@@ -13,6 +13,7 @@ from pgmlang.formats.data import Sources
 from pgmlang.graph.domain import Domain
 from pgmlang.lowering import declarations
 from pgmlang.lowering.blocks import Block, Line
+from pgmlang.lowering.horizon import Horizon
 from pgmlang.lowering.imports import Importer
 from pgmlang.lowering.inputs import Inputs
 from pgmlang.lowering.places import leading_indices, spread, variable_in
@@ -42,7 +43,9 @@ _TOP_LEVEL_ONLY = {
 class Program:
     """A model's blocks. Each part is worked out when something first needs it."""
 
-    def __init__(self, source: Source, folder: Path, sources: Sources) -> None:
+    def __init__(
+        self, source: Source, folder: Path, sources: Sources, horizon: Horizon | None
+    ) -> None:
         self.known = Knowledge(BUILT_IN_NAMES)
         self.errors: list[Error] = []
         self.intervened: set[str] = set()  # `do` may replace these, so they are never inlined
@@ -51,7 +54,7 @@ class Program:
         importer = Importer(self.known, lambda lines, scope: self._declare(Block(lines, scope)))
         scope = importer.file_scope(source, folder)
         statements = scope.module.file.statements
-        self.inputs = Inputs(sources, statements, scope)
+        self.inputs = Inputs(sources, statements, scope, horizon)
         self.top = self._declare(Block(statements, scope))
         self.inputs.define_sizes()
         self.known.locals.update(_plate_locals(statements))

@@ -83,10 +83,12 @@ def gaps_of(node: Expr) -> Expr | None:
     """Where the cells that `node` picks are missing."""
     if isinstance(node, Constant):
         return stretch(constant(False), node.shape)
-    return over_cells(
-        node,
-        lambda data: constant(np.zeros(data.shape, bool) if data.missing is None else data.missing),
-    )
+
+    def gaps(data: Data) -> Expr:
+        flags = np.zeros(data.shape, bool) if data.missing is None else data.missing
+        return Data(f"missing({data.name})", flags)  # by this name a stream knows to fill it in
+
+    return over_cells(node, gaps)
 
 
 def fixed_difference(stop: Expr, start: Expr) -> int | None:

@@ -47,10 +47,10 @@ class CsvReader:
         lines = chain.from_iterable(map(io.StringIO, _pieces(path)))
         head = list(islice(lines, MAX_TITLE_LINES + 1))
         separators = ",;\t| " if format_suffix(path) == ".txt" else ",;\t|"
-        found = [header for mark in separators if (header := _find_header(head, mark, wanted))]
-        if not found:
+        header = best_header(head, separators, wanted)
+        if not header:
             raise DataError(f"{path} is empty", hint="its first row should name the columns")
-        self.header = max(found, key=_merit)
+        self.header = header
         self._lines = chain(head[self.header.lines :], lines)
 
     def blocks(self) -> Iterator[Block]:
@@ -125,6 +125,11 @@ def _is_filled(row: Iterable[str]) -> bool:
 
 def _is_blank(row: list[str]) -> bool:
     return len(row) < 2 and not _is_filled(row)
+
+
+def best_header(head: list[str], separators: str, wanted: Callable[[str], bool]) -> Header | None:
+    found = (_find_header(head, mark, wanted) for mark in separators)
+    return max(filter(None, found), key=_merit, default=None)
 
 
 def _merit(header: Header) -> tuple[int, bool, int]:

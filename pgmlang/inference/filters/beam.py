@@ -137,9 +137,9 @@ class _Search:
         return True
 
     def _apply(self, term: Term) -> None:
-        if term.optional and isinstance(term.target, Feed):
-            if np.isnan(self.frame[term.target.columns]).all():
-                return
+        observed = term.target if term.optional else None
+        if isinstance(observed, Feed) and np.isnan(self.frame[observed.columns]).all():
+            return
         if not term.defined:
             self._weigh(self.logs[:, None] + self._value(term, term.log_weight))
         elif term.law:

@@ -14,7 +14,7 @@ from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Target
 from pgmlang.graph.variables import Axis, Variable
-from pgmlang.inference.algorithm import Estimate
+from pgmlang.inference.algorithm import Deferral, Estimate
 from pgmlang.inference.context import Context
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.views.chain import Block, Chain, Outlook, recognise
@@ -116,14 +116,14 @@ class FilterStep(Step):
                 for key, array in read(variable).items()
                 if key != "covariance" or _has_last_axis(target)
             }
-            found[name] = marginal_of(variable, over_time + target.axes, arrays)
+            found[name] = self.marginal(variable, over_time + target.axes, arrays)
         return found
 
-
-def marginal_of(variable: Variable, axes: tuple[Axis, ...], arrays: Summary) -> Marginal:
-    states = variable.domain.states if "probs" in arrays else None
-    plain: dict[str, Any] = {key: a if a.ndim else a.item() for key, a in arrays.items()}
-    return Marginal(axes, states, **plain)
+    def marginal(self, variable: Variable, axes: tuple[Axis, ...], arrays: Summary) -> Marginal:
+        """One target's marginal, offline or in a stream, from arrays in its shape."""
+        states = variable.domain.states if "probs" in arrays else None
+        plain: dict[str, Any] = {key: a if a.ndim else a.item() for key, a in arrays.items()}
+        return Marginal(axes, states, **plain)
 
 
 def part_of(target: Target, whole: Array, leading: int = 0) -> Array:
@@ -168,7 +168,7 @@ def chain_of(problem: Problem, **choices: Any) -> Chain | str:
     """
     graph, filtering = problem.graph, problem.query.question == "filter"
     if graph.tables is not None:
-        return "a network file has no time axis"
+        return Deferral("a network file has no time axis")
     outlook = replace(problem.derived(_outlook), **choices)
     if problem.online is not None:
         outlook = replace(outlook, lanes=False)
@@ -188,7 +188,9 @@ def chain_of(problem: Problem, **choices: Any) -> Chain | str:
         return found
     if filtering and found.span:  # no other algorithm could do better, so it is the model's fault
         raise NotApplicable(f"cannot filter: {found.message}", found.span, found.hint)
-    return f"{found.span}: {found.message}" if found.span else found.message
+    return (str if filtering else Deferral)(
+        f"{found.span}: {found.message}" if found.span else found.message
+    )
 
 
 def _remembered(_: FactorGraph) -> dict[Hashable, Chain | NotApplicable]:

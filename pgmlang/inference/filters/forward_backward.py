@@ -12,7 +12,7 @@ from pgmlang.graph.answers import Answer, Marginal
 from pgmlang.graph.families import Draw
 from pgmlang.graph.queries import Target
 from pgmlang.graph.variables import Variable
-from pgmlang.inference.algorithm import Estimate, Request
+from pgmlang.inference.algorithm import Deferral, Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.dense import Dense
 from pgmlang.inference.filters.engine import (
@@ -53,7 +53,7 @@ def _forwards(chain: Chain) -> Forwards | str:
     try:
         return Forwards(chain)
     except NotApplicable as refusal:
-        return refusal.message
+        return Deferral(refusal.message)
 
 
 def _summed_out(problem: Problem, chain: Chain) -> list[Variable]:

@@ -135,7 +135,7 @@ class Trellis:
             self._packed = len(self.planned)
 
     def pool(self, block: Block, reserved: int = 0) -> tuple[Pool, float]:
-        """A block's tables after some `reserved` entries, and the log of what they were scaled by."""
+        """A block's tables after `reserved` entries, and the log of what they were scaled by."""
         self.pack()
         at = np.zeros((len(block.kinds), self._tables), np.int64)
         parts, used, log_scale = [np.zeros(reserved)], reserved, self._scales[block.kinds].sum()

@@ -6,6 +6,7 @@ from itertools import combinations
 
 from pgmlang.expr.affine import Affine, affine
 from pgmlang.expr.nodes import Expr, Loop, Plate, Random, Symbol
+from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Variable
 from pgmlang.views.chain.terms import Term
 
@@ -103,6 +104,13 @@ class TimeAxes:
                     if own and own.slopes == {loop.symbol: 1}:
                         yield other, axis, time.offset + self.offset[node] - own.offset
                         break
+
+
+def lagged_variables(graph: FactorGraph) -> list[Variable]:
+    """Those that some statement touches at two places on their first axis."""
+    variables = {variable.node: variable for variable in graph.variables}
+    lagged = TimeAxes([Term.of(family) for family in graph.families], variables).lagged
+    return [variables[node] for node, axis in lagged if not axis]
 
 
 def lane_axes(

@@ -49,6 +49,7 @@ class Chain(Derivable):
         self.tracks = {track.variable: track for track in placer.tracks.values()}
         self.hidden = [v for v in self.tracks if v.node in placer.hidden]
         self.slices: list[Slice] = []
+        self.cell_of, self.irregular = placer.cell_of, placer.irregular
         self._placer = placer
         self.placed = placer.placed + [pin for v in pinned for pin in self._pins(self.tracks[v])]
         self._needs = self._find_needs()

@@ -8,10 +8,11 @@ import numpy as np
 
 from pgmlang.base.arrays import Array, Ints, ranges
 from pgmlang.base.errors import NotApplicable
-from pgmlang.expr.affine import Affine, affine, box_of
+from pgmlang.expr.affine import Affine, Box, affine, box_of
 from pgmlang.expr.build import apply, constant, gather, stack
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import (
+    Apply,
     Clause,
     Constant,
     Count,
@@ -26,7 +27,7 @@ from pgmlang.expr.nodes import (
     plate_expressions,
     plate_symbols,
 )
-from pgmlang.graph.families import rows_of
+from pgmlang.graph.families import Family, rows_of
 from pgmlang.views.chain.axes import form_at, longest_loop
 from pgmlang.views.chain.feeds import Feeds
 from pgmlang.views.chain.slices import Cell
@@ -78,6 +79,7 @@ class Placer:
         self.feeds = Feeds()
         self.placed: list[Placed] = []
         self.cell_of: dict[Expr, Cell] = {}
+        self.irregular: list[Family] = []  # the statements that had to be placed row by row
         self._stand_ins: dict[Cell, Random] = {}
         self._tabulated = 0
         self.fed = rewriter(self._feed_for)
@@ -112,7 +114,8 @@ class Placer:
             if index.random or not index.free <= own or not (is_observed or affine(index)):
                 break
             count += 1
-        if not is_observed and not any(index.free for index in indices[:count]):
+        may_come_later = count and getattr(base, "missing", None) is not None
+        if not (is_observed or may_come_later or any(index.free for index in indices[:count])):
             return None
         feed, rest = self.feeds.of(base, indices[:count]), [visit(i) for i in indices[count:]]
         return gather(feed, rest, getattr(node, "site", None)) if rest else feed
@@ -169,7 +172,7 @@ class Placer:
         offsets = [form.offset for form in self._time_forms(term) or ()]
         latest = max(offsets, default=0)
         time = self.feeds.time
-        binding: dict[Symbol, Expr] = {s: self.feeds.lane - lane.offset for s in lane.slopes}
+        binding: dict[Symbol, Expr] = dict.fromkeys(lane.slopes, self.feeds.lane - lane.offset)
         binding.update({loop.symbol: time - latest} if loop else {})
         bind = _fixing(binding)
         tests = [] if lane.slopes else [apply("eq", self.feeds.lane, lane.offset)]
@@ -191,7 +194,7 @@ class Placer:
                 Loop(time, constant(times.start), constant(times.stop)),
                 Loop(lane, constant(0), constant(self.lanes)),
             )
-            box = box_of((*loops, Guard(test)))
+            box = box_of((*loops, Guard(test))) or _complement(loops, test, times)
             if isinstance(test, Constant):
                 times = times if test.value else range(0)
             elif box and box[lane] == range(self.lanes):
@@ -227,6 +230,7 @@ class Placer:
     def _row_by_row(self, term: Term) -> Iterator[Placed]:
         """The rows in groups that read the same cells, with at most one row to a step."""
         rows = rows_of(term.source)
+        self.irregular += [term.source] * bool(term.source.plate and rows.count)
         touched = list(touched_steps(term, rows, self.tracks, self.hidden))
         steps = np.max([np.zeros(rows.count, np.int64), *(at for _, at, _ in touched)], axis=0)
         patterns: dict[Touch, tuple[Ints, Ints]] = {}
@@ -280,6 +284,21 @@ class Placer:
         table = np.zeros((self.lanes, self.length), values.dtype)
         table.reshape(-1)[steps] = values
         return gather(Data("", table), [self.feeds.lane, self.feeds.time])
+
+
+def _complement(loops: tuple[Loop, Loop], test: Expr, times: range) -> Box | None:
+    """The box of a `not` or a `!=` that cuts off one end of time."""
+    if not isinstance(test, Apply) or test.name not in ("not", "ne"):
+        return None
+    denied = test.children[0] if test.name == "not" else apply("eq", *test.children)
+    box, time = box_of((*loops, Guard(denied))), loops[0].symbol
+    if box is None or not box[time]:
+        return box and box_of(loops)
+    if box[time].start == times.start:
+        return box | {time: range(box[time].stop, times.stop)}
+    return (
+        box | {time: range(times.start, box[time].start)} if box[time].stop == times.stop else None
+    )
 
 
 def _reads(clause: Clause, symbols: Collection[Symbol]) -> bool:
