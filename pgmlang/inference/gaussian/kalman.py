@@ -25,7 +25,7 @@ from pgmlang.inference.gaussian.posterior import posterior_of
 from pgmlang.inference.gaussian.smoother import Track, advance
 from pgmlang.inference.gaussian.stages import Stages, stages_of, values_of
 from pgmlang.inference.gaussian.step import kalman_step, new_array
-from pgmlang.inference.gaussian.summaries import drawn_marginal, NormalQuantiles, plain
+from pgmlang.inference.gaussian.summaries import NormalQuantiles, drawn_marginal, plain
 from pgmlang.inference.gaussian.system import System
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.views.chain import Block

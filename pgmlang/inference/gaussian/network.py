@@ -102,7 +102,12 @@ def network_of(problem: Problem) -> Network | str:
     try:
         if graph.element_count > _WORTH_PRUNING and (whole := _unpruned(problem)):
             return whole
-        return Network(problem, *problem.core)
+        graph, needed = problem.core
+        drawn = np.zeros_like(needed)  # a vector is drawn whole, though only a part may be needed
+        for family in graph.families:
+            if isinstance(family, Draw) and family.law.shape:
+                drawn[defined_elements(family)] = True
+        return Network(problem, graph, needed | drawn & ~problem.observed)
     except NotLinear as reason:
         return str(reason)
 

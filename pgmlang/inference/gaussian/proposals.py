@@ -10,9 +10,9 @@ from pgmlang.base.units import show_bytes
 from pgmlang.graph.answers import Answer
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
+from pgmlang.inference.gaussian import NO_GAUSSIANS
 from pgmlang.inference.gaussian.answering import Answering
 from pgmlang.inference.gaussian.expectation import Expectation
-from pgmlang.inference.gaussian import NO_GAUSSIANS
 from pgmlang.inference.gaussian.network import MOST_SETTINGS, Network, network_of
 from pgmlang.inference.gaussian.posterior import Beliefs, posterior_of
 from pgmlang.inference.gaussian.propagation import LoopyBeliefs, has_loops

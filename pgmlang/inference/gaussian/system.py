@@ -14,7 +14,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.sparse import Sparse
 from pgmlang.inference.gaussian.sparse.cliques import CliqueTree
-from pgmlang.inference.gaussian.sparse.ordering import minimum_degree
+from pgmlang.inference.gaussian.sparse.ordering import elimination_order
 from pgmlang.views.linear.quadratic import Quadratic
 
 Pairs: TypeAlias = tuple[Ints, Ints]
@@ -135,8 +135,8 @@ class System:
         if not len(self.stiff):
             if known and known.fits(self.matrix):
                 return known
-            return CliqueTree(self.matrix, minimum_degree(self.matrix))
-        order = minimum_degree(self.matrix)
+            return CliqueTree(self.matrix, elimination_order(self.matrix))
+        order = elimination_order(self.matrix)
         places = np.empty(self.size, np.int64)
         places[order[order < self.size]] = np.arange(self.size)
         rows, columns, _ = self.constraints

@@ -1,8 +1,8 @@
-"""An elimination order by approximate minimum degree (Amestoy, Davis and Duff, 1996).
+"""Elimination orders: nested dissection for a grid, and otherwise approximate minimum degree.
 
-An eliminated node stands for the clique that it leaves, so fill is never written out. A live
-node's list holds its cliques and then its plain neighbours. Nodes that have come to have the same
-list merge into one, whose weight counts them.
+The second follows Amestoy, Davis and Duff (1996). An eliminated node stands for the clique that it
+leaves, so fill is never written out. A live node's list holds its cliques and then its plain
+neighbours. Nodes that have come to have the same list merge into one, whose weight counts them.
 """
 
 import numpy as np
@@ -15,11 +15,40 @@ from pgmlang.base.sparse import Sparse
 # OUTSIDE is the weight of a clique's members that are not in the newest one, or a node's hash.
 START, LENGTH, CLIQUES, WEIGHT, DEGREE, SEEN, OUTSIDE, NEXT = range(8)
 PREVIOUS, FOLLOWER, LAST_FOLLOWER, SAME_HASH = range(4)
+_NARROWEST = 24  # grid that is better dissected
 _inner = kernel_with(no_cpython_wrapper=True, _nrt=False)
 
 
-def minimum_degree(matrix: Sparse) -> Ints:
-    """An order for a symmetric pattern without repeats. Very crowded rows go last."""
+def elimination_order(matrix: Sparse) -> Ints:
+    """An order that keeps the fill low, for a symmetric pattern without repeats."""
+    steps = matrix.columns - matrix.rows
+    reach = int(steps.max(initial=0))
+    for width in (reach, reach - 1):
+        if _NARROWEST <= width <= matrix.height // _NARROWEST and matrix.height % width == 0:
+            counts = np.bincount(np.abs(steps, out=steps), minlength=width + 2)
+            is_dense = min(counts[1], counts[width]) > 1.9 * (1 - 1 / _NARROWEST) * matrix.height
+            if is_dense and not counts[2 : width - 1].any():
+                corners = bool(counts[width - 1] or counts[width + 1])
+                return _dissection(matrix.height // width, width, corners)
+    return _minimum_degree(matrix)
+
+
+def _dissection(height: int, width: int, corners: bool) -> Ints:
+    """Lines that halve the grid go last, and those that quarter it before them.
+
+    Where corners do not touch, a diagonal line is a cut too, and encloses more for its length.
+    """
+    down, across = np.arange(height)[:, None] - height // 2, np.arange(width) - width // 2
+    first, second = (down, across) if corners else (down + across, down - across)
+    lines = np.arange(height + width)
+    halvings = np.bitwise_count((lines & -lines) - 1 & 0xFFFFFFFF)
+    ranks = np.maximum(2 * halvings[np.abs(first)] + 1, 2 * halvings[np.abs(second)])
+    order: Ints = ranks.ravel().argsort(kind="stable")
+    return order
+
+
+def _minimum_degree(matrix: Sparse) -> Ints:
+    """Very crowded rows go last."""
     count, lengths = matrix.height, np.diff(matrix.starts)
     crowded = lengths > max(16, 10 * count**0.5)
     nodes, links = np.zeros((count, 8), np.int64), np.full((count, 4), -1)
