@@ -1,7 +1,114 @@
 """Message passing and mean field over tables."""
 
-from pgmlang.inference.algorithm import Records
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from pgmlang.graph.queries import Question
+from pgmlang.inference.algorithm import Algorithm, Option, Records, Request
+from pgmlang.inference.finite import FiniteAlgorithm, FiniteProblem
+
+_SUMS: frozenset[Question] = frozenset({"marginal", "joint", "expect", "evidence"})
+_WITH_MAP: frozenset[Question] = _SUMS | {"map"}
+
+_ITERATIONS = Option("iterations", int, 1000, "the most sweeps", low=1)
+_TOLERANCE = Option("tolerance", float, 1e-6, "stop when no belief moves by more", low=0)
+_DAMPING = Option("damping", float, 0.0, "the old message's weight", low=0, high=0.99)
+_SCHEDULE = Option(
+    "schedule",
+    str,
+    "sequential",
+    "the order of updates",
+    choices=("sequential", "parallel", "residual"),
+)
+_REGIONS = Option(
+    "regions",
+    str,
+    "auto",
+    "the sets of variables that are treated exactly",
+    choices=("auto", "factors", "loops", "neighbourhoods", "buckets"),
+)
+_SIZE = Option("size", int, 0, "the most entries in a region; 0 fits the budget", low=0)
+_RESTARTS = Option("restarts", int, 0, "random starts beyond the first", low=0)
+_MANY_SWEEPS = replace(_ITERATIONS, default=10_000)
+
+
+def _record(
+    method: str, reason: str, guarantee: str, questions: frozenset[Question], *options: Option
+) -> FiniteAlgorithm:
+    def propose(problem: FiniteProblem, request: Request) -> Any:
+        return import_module(f"{__name__}.step").propose(problem, request, method, reason)
+
+    module, name = method.split(".")
+    family = "Variational" if module == "mean_field" else "Message passing"
+    applies_to = "finite variables, at any width"
+    return Algorithm(name, family, applies_to, guarantee, questions, propose, options)
+
 
 EXACT: Records = ()
-APPROXIMATE: Records = ()
-DEFAULTS: Records = ()
+APPROXIMATE: Records = (
+    _record(
+        "propagation.bp",
+        "messages go round the loops until they settle",
+        "a stationary point of the Bethe free energy, if it converges",
+        _WITH_MAP,
+        *(_ITERATIONS, _TOLERANCE, _DAMPING, _SCHEDULE),
+    ),
+    _record(
+        "propagation.double_loop",
+        "a convex bound on the free energy is minimised, and then moved",
+        "converges to a stationary point of the Bethe or Kikuchi free energy",
+        _SUMS,
+        *(_MANY_SWEEPS, _TOLERANCE, replace(_REGIONS, default="factors"), _SIZE),
+    ),
+    _record(
+        "propagation.gbp",
+        "regions that fit the budget are treated exactly, and made to agree where they overlap",
+        "a stationary point of the Kikuchi free energy; the junction tree, with large regions",
+        _WITH_MAP,
+        *(_MANY_SWEEPS, _TOLERANCE, _DAMPING, _SCHEDULE, _REGIONS, _SIZE),
+    ),
+    _record(
+        "propagation.tree_ep",
+        "each factor is projected onto a spanning tree of the strongest links",
+        "a fixed point of expectation propagation, if it converges",
+        _SUMS,
+        *(_MANY_SWEEPS, _TOLERANCE, _DAMPING),
+    ),
+    _record(
+        "mini_bucket.mini_bucket",
+        "buckets too large for the budget are split, which gives an upper bound",
+        "upper and lower bounds on the log evidence or the best log score",
+        _WITH_MAP,
+        replace(_ITERATIONS, default=10, meaning="the most passes that tighten the bound"),
+        replace(_TOLERANCE, default=1e-3, meaning="stop when the bound moves by no more"),
+        _SIZE,
+    ),
+    _record(
+        "mean_field.mean_field",
+        "the variables are taken to be independent",
+        "a lower bound on the log evidence, which no sweep lowers",
+        _SUMS,
+        *(_ITERATIONS, _TOLERANCE, _RESTARTS),
+    ),
+    _record(
+        "mean_field.structured_mean_field",
+        "narrow blocks of variables are taken to be independent, and each is solved exactly",
+        "a lower bound on the log evidence, at least that of mean_field",
+        _SUMS,
+        *(_ITERATIONS, _TOLERANCE, _RESTARTS),
+        Option("size", int, 256, "the entries of a block's cliques, for each variable", low=1),
+    ),
+)
+DEFAULTS: Records = (
+    replace(
+        _record(
+            "policy.climb",
+            "nothing exact fits, so it climbs from belief propagation to larger regions and "
+            "conditioning while the budget lasts, and compares their answers",
+            "approximate, with the disagreement between two methods reported",
+            _SUMS,
+        ),
+        name="bp",
+    ),
+)

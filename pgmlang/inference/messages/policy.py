@@ -1,0 +1,272 @@
+"""The default when nothing exact fits: climb while the budget lasts, and compare two methods.
+
+Where short loops make up the graph, clusters on them beat everything else by far. Elsewhere they
+mislead, and conditioning on top of belief propagation or of a join graph gains most.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats, Ints
+from pgmlang.inference.messages.buckets import Buckets, elimination_order
+from pgmlang.inference.messages.conditioning import Approximation
+from pgmlang.inference.messages.engine import RegionSweeper, region_costs
+from pgmlang.inference.messages.field import Field
+from pgmlang.inference.messages.iteration import (
+    MOVING_TANGENT,
+    SECONDS_PER_STEP,
+    Job,
+    Meter,
+    Settings,
+    Solution,
+    mixture,
+)
+from pgmlang.inference.messages.propagation import bethe_sweeper, cautious, loop_regions
+from pgmlang.inference.search.propagation import LiveStates, best_states
+from pgmlang.structure.regions import RegionGraph, factor_regions
+
+_BETHE, _CLUSTERS = Settings(300, 1e-5, damping=0.2), Settings(3000, 1e-6)
+_JOIN, _CASE_TOLERANCE = Settings(200, 1e-5), 2e-5
+_TILT, _MOST_TILTED_STATES = 3.0, 6
+_LARGEST_CLUSTER, _CLUSTER_SWEEPS, _JOIN_SWEEPS = 20_000, 150, 20
+_LEAST_FILLED = 0.7  # the share of the graph's independent cycles that short loops must fill
+_STEPS_TO_CLUSTER = 25_000  # for each place in a scope
+_SMALL_REGION = 256  # entries
+_WINDOW = 1000  # variables
+
+
+class _Gap(NamedTuple):
+    """How far apart two solutions are."""
+
+    mean: float  # total variation
+    most: float
+    log_weight: float
+
+    def within(self, other: "_Gap") -> bool:
+        return all(own <= limit for own, limit in zip(self, other, strict=True))
+
+
+_AGREED = _Gap(2e-5, 2e-4, 2e-4)  # there is nothing more to gain
+_TRUSTED, _TRUSTED_PER_VARIABLE = _Gap(0.02, 0.15, 0.25), 1e-3
+
+
+@dataclass
+class _Rung:
+    """A method, with its best solution so far."""
+
+    method: str
+    approximation: Approximation
+    solution: Solution
+    seconds: float  # of one solve
+    cases: int = 1
+    moved: float = math.inf  # by the last round of conditioning
+
+    def __str__(self) -> str:
+        return self.method + f", conditioned in about {self.cases:,} cases" * (self.cases > 1)
+
+
+def climb(field: Field, job: Job) -> Solution:
+    return _Climb(field, job).run()
+
+
+class _Climb:
+    def __init__(self, field: Field, job: Job) -> None:
+        self.field, self.job, self.meter = field, job, job.meter
+        self.tilts: list[Floats | None] = [None]
+        self.memory = job.memory  # less what the rungs so far hold
+
+    def run(self) -> Solution:
+        bethe = self._bethe()
+        if bethe.solution.log_weight == -math.inf:
+            return bethe.solution
+        setting_up = _STEPS_TO_CLUSTER * len(self.field.scopes.elements) * SECONDS_PER_STEP
+        if setting_up > self.meter.left / 3 and len(self.field.sizes) > 2 * _WINDOW:
+            return self._verdict(bethe, "larger regions on a part", self._window_gap(bethe))
+        self.meter.spend(setting_up / SECONDS_PER_STEP)
+        best, *others = self._on_clusters(bethe) or self._on_join_graphs(bethe)
+        if best.solution.log_weight == -math.inf:
+            return best.solution
+        gaps = [(self._gap(best.solution, other.solution), str(other)) for other in others]
+        gap, rival = min(gaps, default=(None, ""))
+        return self._verdict(best, rival, gap)
+
+    def _verdict(self, best: _Rung, rival: str, gap: _Gap | None) -> Solution:
+        solution = replace(best.solution, algorithms=["bp" if best.method == "bp" else "gbp"])
+        solution.algorithms += ["conditioning"] * (best.cases > 1)
+        solution.diagnostics = solution.diagnostics | {"method": str(best)}
+        solution.diagnostics |= {
+            "phases": len(self.tilts),
+            "checked_by": rival if gap else "nothing",
+        }
+        if gap is None:
+            return replace(solution, converged=False)
+        solution.diagnostics |= {
+            "disagreement": gap.mean,
+            "largest_disagreement": gap.most,
+            "log_evidence_disagreement": gap.log_weight,
+        }
+        slack = _TRUSTED.log_weight + _TRUSTED_PER_VARIABLE * len(self.field.sizes)
+        limits = _TRUSTED if self.job.wants_beliefs else _Gap(1, 1, 0)
+        solution.converged &= gap.within(limits._replace(log_weight=slack))
+        return solution
+
+    def _gap(self, one: Solution, other: Solution) -> _Gap:
+        if -math.inf in (one.log_weight, other.log_weight):
+            return _Gap(1.0, 1.0, 0.0)
+        distances = self.field.distances(one.beliefs, other.beliefs)
+        apart = abs(one.log_weight - other.log_weight)
+        return _Gap(float(distances.mean()), float(distances.max()), apart)
+
+    def _dispersed(self) -> Iterator[Floats | None]:
+        """No tilt, one towards each of the first few states, and a random one."""
+        field = self.field
+        yield None
+        states = np.arange(len(field.unary)) - field.first[:-1].repeat(field.sizes)
+        for state in range(min(field.sizes.max(), _MOST_TILTED_STATES)):
+            yield _TILT * (states == state)
+        yield _TILT / 2 * self.job.noise(len(field.unary), 0)
+
+    def _bethe(self) -> _Rung:
+        """Belief propagation from dispersed starts, which also shows what phases there are."""
+        field, meter = self.field, self.meter
+        bethe = Approximation(field, bethe_sweeper(field), _BETHE, meter)
+        phases = bethe.phases(field.unary, self._dispersed(), meter.left / 4)
+        seconds = meter.spent / bethe.runs * len(phases)
+        bethe.tilts = self.tilts = [tilt for _, tilt in phases]
+        rung = _Rung("bp", bethe, mixture([solution for solution, _ in phases]), seconds)
+        if not rung.solution.converged and len(field.sizes) <= 100 * _WINDOW:
+            graph = factor_regions(field.scopes, len(field.sizes))
+            settings = replace(_CLUSTERS, tolerance=1e-4, caution=MOVING_TANGENT, escalate=True)
+            if self._affords(graph, 300, 0.1):
+                steady = self._rung("bp", graph, settings, 0.1).solution
+                self.memory = self.job.memory
+                rung.solution = steady if steady.converged else rung.solution
+        return rung
+
+    def _affords(self, graph: RegionGraph, sweeps: int, share: float) -> bool:
+        held, work = region_costs(graph, self.field.sizes)
+        seconds = work * sweeps * len(self.tilts) * SECONDS_PER_STEP
+        return held <= self.memory and seconds <= share * self.meter.left
+
+    def _rung(self, method: str, graph: RegionGraph, settings: Settings, share: float) -> _Rung:
+        field, meter, before = self.field, self.meter, self.meter.spent
+        approximation = Approximation(
+            field, RegionSweeper(field, graph), settings, meter, self.tilts
+        )
+        self.memory -= region_costs(graph, field.sizes)[0]
+        solution = approximation.solve(field.unary, meter.left * (1 - share))
+        return _Rung(method, approximation, solution, meter.spent - before)
+
+    def _on_clusters(self, bethe: _Rung) -> list[_Rung] | None:
+        """The best rung and its rivals, if the graph is a lattice."""
+        field = self.field
+        cycles = len(field.scopes.elements) - len(field.scopes) - len(field.sizes) + 1
+        loops = loop_regions(field, _LARGEST_CLUSTER, grown=False)
+        if not loops or 1 - _euler(loops) > (1 - _LEAST_FILLED) * cycles:
+            return None
+        if not self._affords(loops, _CLUSTER_SWEEPS, 0.9):
+            return None
+        best = self._rung("loops", loops, cautious(_CLUSTERS, loops), 0.8)
+        if best.solution.diagnostics["residual"] > 1e-3:
+            return None
+        grown = loop_regions(field, _LARGEST_CLUSTER, grown=True) if self.meter.left else None
+        # Unions that open or close holes count the entropy wrongly, as on a cubic lattice.
+        if (
+            grown
+            and len(grown.outer.elements) != len(loops.outer.elements)
+            and abs(_euler(grown) - _euler(loops)) <= 0.02 * cycles
+            and self._affords(grown, _CLUSTER_SWEEPS, 0.9)
+        ):
+            larger = self._rung("neighbourhoods", grown, cautious(_CLUSTERS, grown), 0.9)
+            if larger.solution.diagnostics["residual"] <= 1e-4:
+                if not self._gap(larger.solution, best.solution).within(_AGREED):
+                    self._condition(larger, 1.0)
+                return [larger, best]
+            return [best, larger]
+        self._condition(best, 0.7)
+        return [best, *self._on_join_graphs(bethe)]
+
+    def _on_join_graphs(self, bethe: _Rung) -> list[_Rung]:
+        """Conditioned BP and a conditioned join graph, the one that has settled more first."""
+        field, order = self.field, elimination_order(self.field)
+
+        def suits(buckets: Buckets) -> bool:
+            """Large regions must be exact, or leave time for some hundreds of cases."""
+            graph = buckets.regions
+            small = graph.outer.entries(field.sizes).max() <= _SMALL_REGION
+            return self._affords(graph, _JOIN_SWEEPS, 0.5 if small or buckets.whole else 0.003)
+
+        limit = min(self.memory / 16, self.meter.left / SECONDS_PER_STEP / 100)
+        buckets = Buckets.largest(field, order, limit, suits)
+        if not self._affords(buckets.regions, 2, 1.0):
+            return [bethe]
+        join = self._rung("buckets", buckets.regions, cautious(_JOIN, buckets.regions), 0.5)
+        if buckets.whole or self._gap(join.solution, bethe.solution).within(_AGREED):
+            return [join, join if buckets.whole else bethe]
+        self._condition(join, 0.65)
+        self._condition(bethe, 1.0)
+        bethe.moved *= 2  # its errors are the more stubborn
+        return sorted([join, bethe], key=lambda rung: (not rung.solution.converged, rung.moved))
+
+    def _condition(self, rung: _Rung, share: float) -> None:
+        """Split into ever more cases, as long as the next round is predicted to finish."""
+        meter, approximation, whole = self.meter, rung.approximation, rung.solution
+        approximation.settings = replace(approximation.settings, tolerance=_CASE_TOLERANCE)
+        until = meter.left * (1 - share)
+        each = 2 * int(self.field.sizes.max()) * rung.seconds
+        while whole.log_weight > -math.inf:
+            cases = int(min(8 * rung.cases, 0.7 * (meter.left - until) / max(each, 1e-6)))
+            if cases < 2 * rung.cases:
+                return
+            before = meter.spent
+            refined = approximation.conditioned(whole, cases)
+            if not meter.left:
+                return
+            each, gap = (meter.spent - before) / cases, self._gap(refined, rung.solution)
+            rung.solution, rung.cases, rung.moved = refined, cases, gap.mean
+            if gap.within(_AGREED):
+                return
+
+    def _window_gap(self, bethe: _Rung) -> _Gap | None:
+        """Compare BP with larger regions where it is most in doubt, with the rest held fixed."""
+        field = self.field
+        beliefs = bethe.solution.beliefs[: len(field.unary)]
+        centre = np.maximum.reduceat(beliefs, field.first[:-1]).argmin()
+        window, tables = _ball(field, int(centre))
+        held = np.ones(len(field.sizes), np.bool_)
+        held[window] = False
+        alive = field.holding(held.nonzero()[0], best_states(field.first, beliefs)[held])
+        scopes, start = field.scopes.take(tables), field.value_start[tables]
+        near = Field(field.sizes, field.unary, scopes, start, field.logs)
+        part = replace(near.restricted(LiveStates(field.sizes, alive), alive), constant=0.0)
+        meter = Meter(self.meter.context, min(self.meter.left, 1.0))
+        climbing = _Climb(part, replace(self.job, meter=meter))
+        rough = climbing._bethe()
+        if (first := rough.solution).log_weight == -math.inf:
+            return None
+        better = (climbing._on_clusters(rough) or climbing._on_join_graphs(rough))[0].solution
+        if better is first:
+            return None
+        gap = climbing._gap(first, better)
+        return gap._replace(log_weight=gap.log_weight * len(field.sizes) / len(window))
+
+
+def _euler(graph: RegionGraph) -> float:
+    """The sum of all counting numbers, which is 1 for a region graph with no holes."""
+    return len(graph.outer) + float(graph.counts.sum())
+
+
+def _ball(field: Field, centre: int) -> tuple[Ints, Ints]:
+    """The variables nearest to one, and the tables that they are in."""
+    inside = np.array([centre])
+    while True:
+        places = field.uses.take(inside).elements
+        tables = np.unique(field.scopes.start.searchsorted(places, "right") - 1)
+        fresh = np.setdiff1d(field.scopes.take(tables).elements, inside)
+        if len(inside) >= _WINDOW or not len(fresh):
+            return inside, tables
+        inside = np.append(inside, fresh[: _WINDOW - len(inside)])

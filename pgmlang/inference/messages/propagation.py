@@ -1,0 +1,175 @@
+"""`bp`, `double_loop`, `gbp` and `tree_ep`: one engine on different regions."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats, Ints
+from pgmlang.graph.tables import Scopes
+from pgmlang.inference.messages.buckets import Buckets, elimination_order
+from pgmlang.inference.messages.engine import RegionSweeper, region_costs
+from pgmlang.inference.messages.field import Field
+from pgmlang.inference.messages.iteration import (
+    DOUBLE_LOOP,
+    MOVING_TANGENT,
+    Job,
+    Meter,
+    Settings,
+    Solution,
+    Sweeper,
+    iterate,
+)
+from pgmlang.inference.messages.pairwise import PairwiseSweeper, suits
+from pgmlang.inference.search.propagation import best_states
+from pgmlang.inference.search.satisfy import satisfy
+from pgmlang.structure import regions
+from pgmlang.structure.regions import RegionGraph
+
+_SWEEPS_BETWEEN_DECODINGS = 10
+_TIE_BREAK = 1e-7
+_SATISFYING_WORK = 1e9
+_USUAL_SIZE, _SWEEP_WORK, _TREE_WORK = 4096, 1e7, 3e7  # for regions that the user leaves open
+
+
+def bethe_sweeper(field: Field, maximise: bool = False, schedule: str = "sequential") -> Sweeper:
+    """The quickest sweeper for ordinary belief propagation."""
+    if schedule != "residual" and suits(field, maximise):
+        return PairwiseSweeper(field, maximise)
+    return RegionSweeper(field, regions.factor_regions(field.scopes, len(field.sizes)), maximise)
+
+
+def bp(field: Field, job: Job) -> Solution:
+    sweeper = bethe_sweeper(field, job.maximise, job.settings.schedule)
+    return _run(sweeper, field, job, job.settings)
+
+
+def double_loop(field: Field, job: Job) -> Solution:
+    settings = replace(job.settings, caution=DOUBLE_LOOP)
+    return _run(RegionSweeper(field, _chosen_regions(field, job)), field, job, settings)
+
+
+def gbp(field: Field, job: Job) -> Solution:
+    graph = _chosen_regions(field, job)
+    sweeper = RegionSweeper(field, graph, job.maximise)
+    solution = _run(sweeper, field, job, cautious(job.settings, graph))
+    largest = int(graph.outer.lengths.max())
+    solution.diagnostics |= {"regions": len(graph.outer), "largest_region": largest}
+    return solution
+
+
+def tree_ep(field: Field, job: Job) -> Solution:
+    graph = regions.tree_regions(*_spanning_tree(field, job.meter), field.scopes)
+    settings = replace(job.settings, escalate=True)
+    return _run(RegionSweeper(field, graph), field, job, settings)
+
+
+def cautious(settings: Settings, graph: RegionGraph) -> Settings:
+    """Overlaps of overlaps make plain updates diverge, so they start with more caution."""
+    nested = bool((graph.counts != 1 - graph.parents.lengths).any())
+    return replace(settings, caution=MOVING_TANGENT * nested, escalate=True)
+
+
+def _run(sweeper: Sweeper, field: Field, job: Job, settings: Settings) -> Solution:
+    if job.maximise:
+        return _maximise(sweeper, field, job, settings)
+    sweeper.start(field.unary, None)
+    return iterate(sweeper, settings, job.meter)
+
+
+def _maximise(sweeper: Sweeper, field: Field, job: Job, settings: Settings) -> Solution:
+    """Max-product need not improve as it goes, so the best assignment on the way is kept."""
+    sweeper.start(field.unary + _TIE_BREAK * job.noise(len(field.unary), 0), None)
+    best, sweeps = Solution(-math.inf), 0
+    while True:
+        count = min(_SWEEPS_BETWEEN_DECODINGS, settings.iterations - sweeps)
+        found = iterate(sweeper, replace(settings, iterations=count), job.meter)
+        if found.log_weight == -math.inf:
+            return found
+        sweeps += found.diagnostics["iterations"]
+        states = best_states(field.first, found.beliefs)
+        if (score := field.score(states)) >= best.log_weight:
+            best = Solution(score, states=states)
+        if found.converged or sweeps >= settings.iterations or not job.meter.left:
+            break
+    if best.log_weight == -math.inf:
+        best = feasible(field, found.beliefs, job.meter)
+    best.converged = found.converged and best.log_weight > -math.inf
+    best.diagnostics = found.diagnostics | {"iterations": sweeps}
+    return best
+
+
+def feasible(field: Field, promise: Floats, meter: Meter) -> Solution:
+    """An assignment of positive weight near the most promising one, if a short search finds it."""
+    states: Ints | None = best_states(field.first, promise)
+    search, spent = satisfy(field.constraints(), np.maximum(promise, -1e300)), 0
+    try:
+        while spent < _SATISFYING_WORK and meter.left:
+            spent += (work := next(search))
+            meter.spend(work)
+    except StopIteration as stop:
+        states = stop.value
+    return Solution(-math.inf if states is None else field.score(states), states=states)
+
+
+def loop_regions(field: Field, size: float, grown: bool) -> RegionGraph | None:
+    """Clusters on the short loops, or on their unions, if the graph is like a lattice."""
+    loops = regions.short_loops(field.scopes, field.sizes, size)
+    if not loops:
+        return None
+    clusters = regions.neighbourhoods(loops, field.sizes, size) if grown else loops
+    return regions.cluster_regions(clusters, field.scopes, len(field.sizes))
+
+
+def _chosen_regions(field: Field, job: Job) -> RegionGraph:
+    """The kind of regions asked for, or the next simpler kind where those do not exist or fit."""
+    kind, size = job.options["regions"], job.options["size"]
+    if kind == "factors":
+        return regions.factor_regions(field.scopes, len(field.sizes))
+
+    def fits(graph: RegionGraph, most_work: float) -> bool:
+        held, work = region_costs(graph, field.sizes)
+        least = 3000 * len(field.scopes)
+        return held <= job.memory and (size > 0 or work <= max(most_work, least))
+
+    order = elimination_order(field)
+    if kind == "auto":
+        whole = Buckets.of(field, order, size or _TREE_WORK)
+        if whole.whole and fits(whole.regions, _TREE_WORK):
+            return whole.regions
+    for grown in {"buckets": (), "neighbourhoods": (True, False)}.get(kind, (False,)):
+        graph = loop_regions(field, size or _USUAL_SIZE, grown)
+        if graph and fits(graph, math.inf):
+            return graph
+    limit = size or _USUAL_SIZE
+    return Buckets.largest(field, order, limit, lambda b: fits(b.regions, _SWEEP_WORK)).regions
+
+
+def _spanning_tree(field: Field, meter: Meter) -> tuple[Ints, Ints]:
+    """The parent and depth of each variable, in the forest of most mutual information under BP."""
+    from scipy.sparse import coo_array, csgraph
+
+    count = len(field.sizes)
+    sources = {
+        pair: factor
+        for factor, cluster in enumerate(regions.clusters_of(field.scopes))
+        for pair in itertools.combinations(sorted(cluster), 2)
+    }
+    pairs = np.array(list(sources), np.int64).reshape(-1, 2)
+    sweeper = RegionSweeper(field, regions.factor_regions(field.scopes, count))
+    sweeper.start(field.unary, None)
+    information = np.zeros(len(pairs))
+    if iterate(sweeper, Settings(50, 1e-3, 0.3), meter).log_weight > -math.inf:
+        hosts = np.array(list(sources.values()), np.int64)
+        for sign, scopes in ((1, pairs[:, :1]), (1, pairs[:, 1:]), (-1, pairs)):
+            logs = np.maximum(sweeper.marginals(Scopes.of_rows(scopes), hosts), -700)
+            owners = np.arange(len(pairs)).repeat(field.sizes[scopes].prod(axis=1))
+            information -= sign * np.bincount(owners, np.exp(logs) * logs, len(pairs))
+    # An extra vertex, joined to all at a high cost, turns the forest into one tree.
+    every = np.arange(count)
+    costs = np.append(100 - information, np.full(count, 200.0))
+    ends = np.append(pairs[:, 0], every), np.append(pairs[:, 1], np.full(count, count))
+    tree = csgraph.minimum_spanning_tree(coo_array((costs, ends), (count + 1, count + 1)).tocsr())
+    depth, parent = csgraph.dijkstra(tree, False, count, True, unweighted=True)
+    return np.where(parent == count, -1, parent)[:-1].astype(np.int64), depth[:-1].astype(np.int64)
