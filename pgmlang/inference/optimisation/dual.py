@@ -182,7 +182,7 @@ def _pass(
         for state in range(size):
             belief[state] = unary[node, state]
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
-            if (int(arcs.head[arc]) - node) * step < 0:
+            if (as_int(arcs.head[arc]) - node) * step < 0:
                 _across_edge(edges, arcs, messages, node, arc)
                 behind += 1
                 for state in range(size):
@@ -208,7 +208,7 @@ def _pass(
         for state in range(size):
             belief[state] = (belief[state] - least) * share
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
-            if (int(arcs.head[arc]) - node) * step > 0:
+            if (as_int(arcs.head[arc]) - node) * step > 0:
                 for state in range(size):
                     by_arc[arc, state] -= belief[state]
         for place in range(cliques.uses_begin[node], cliques.uses_begin[node + 1]):

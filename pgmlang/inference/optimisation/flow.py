@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.context import Context
-from pgmlang.potentials.kernels import inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Indices
 
 FREE, SOURCE, SINK = 0, 1, 2
@@ -100,25 +100,25 @@ def _grow(arcs: Arcs, network: Network) -> bool:
         if steps > _STEPS_BETWEEN_CHECKS:
             return False
         node = network.active[cursor[_NEXT]]
-        side, bridge = tree[node], -1
+        side, bridge = tree[node], np.uint32(_ROOT)
         steps += 1
         if side != FREE:
             for arc in range(arcs.begin[node], arcs.begin[node + 1]):
                 back = arcs.sister[arc]
-                along = arc if side == SOURCE else int(back)
+                along = arc if side == SOURCE else back
                 if network.capacity[along] > 0:
                     head = arcs.head[arc]
                     if tree[head] == FREE:
                         tree[head] = side
                         _activate(network, head)
                     elif tree[head] != side:
-                        bridge = along
+                        bridge = np.uint32(along)
                         break
                     elif checked[head] > checked[node] or depth[head] <= depth[node]:
                         continue
                     network.parent[head] = back
                     depth[head], checked[head] = depth[node] + 1, checked[node]
-        if bridge < 0:
+        if bridge == _ROOT:
             network.queued[node] = 0
             cursor[_NEXT] = cursor[_NEXT] + 1 if cursor[_NEXT] + 1 < len(network.active) else 0
         else:
@@ -128,13 +128,14 @@ def _grow(arcs: Arcs, network: Network) -> bool:
 
 
 @inner_kernel
-def _augment(arcs: Arcs, network: Network, bridge: int) -> int:
+def _augment(arcs: Arcs, network: Network, bridge: np.uint32) -> int:
     """Fill the path through `bridge`, and return how many orphans that makes."""
     capacity, parent, head, sister = network.capacity, network.parent, arcs.head, arcs.sister
     pushed = capacity[bridge]
     for from_source in (True, False):
         node = head[sister[bridge]] if from_source else head[bridge]
-        while (arc := parent[node]) != _ROOT:
+        while parent[node] != _ROOT:
+            arc = parent[node]
             pushed = min(pushed, capacity[sister[arc] if from_source else arc])
             node = head[arc]
         pushed = min(pushed, abs(network.excess[node]))
@@ -143,7 +144,8 @@ def _augment(arcs: Arcs, network: Network, bridge: int) -> int:
     count = 0
     for from_source in (True, False):
         node = head[sister[bridge]] if from_source else head[bridge]
-        while (arc := parent[node]) != _ROOT:
+        while parent[node] != _ROOT:
+            arc = parent[node]
             along = sister[arc] if from_source else arc
             capacity[along] -= pushed
             capacity[sister[along]] += pushed
@@ -171,7 +173,7 @@ def _depth_of(arcs: Arcs, network: Network, start: int) -> int:
         else:
             node = arcs.head[parent[node]]
             found += 1
-    found += int(depth[node])
+    found += as_int(depth[node])
     node, left = start, found
     while checked[node] != clock:
         checked[node], depth[node] = clock, left
@@ -191,14 +193,14 @@ def _adopt(arcs: Arcs, network: Network, end: int) -> int:
         node = orphans[at]
         at = at + 1 if at + 1 < len(orphans) else 0
         count += 1
-        side, nearest, chosen = tree[node], _FAR, 0
+        side, nearest, chosen = tree[node], _FAR, np.uint32(0)
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
             head = arcs.head[arc]
-            along = int(arcs.sister[arc]) if side == SOURCE else arc
+            along = arcs.sister[arc] if side == SOURCE else arc
             if (tree[head] == side) & (network.capacity[along] > 0):
                 depth = _depth_of(arcs, network, head)
                 if depth < nearest:
-                    nearest, chosen = depth, arc
+                    nearest, chosen = depth, np.uint32(arc)
         if nearest < _FAR:
             parent[node], network.depth[node] = chosen, nearest + 1
             network.checked[node] = network.cursor[_CLOCK]
@@ -207,7 +209,7 @@ def _adopt(arcs: Arcs, network: Network, end: int) -> int:
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
             head, back = arcs.head[arc], arcs.sister[arc]
             if tree[head] == side:
-                if network.capacity[int(back) if side == SOURCE else arc] > 0:
+                if network.capacity[back if side == SOURCE else arc] > 0:
                     _activate(network, head)
                 if parent[head] == back:
                     parent[head], orphans[end] = _ORPHAN, head

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from pgmlang.base.arrays import Floats
 from pgmlang.inference.context import Context
 from pgmlang.inference.optimisation.flow import FREE, SOURCE, Network, cut, network_on
-from pgmlang.potentials.kernels import inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Edges, Field, Indices, arc_table
 
 Flows = NDArray[np.float32]  # any flow is a valid start, so rounding it does no harm
@@ -69,7 +69,7 @@ class Descent(Mover):
 @inner_kernel
 def spread_of(edges: Edges, edge: int) -> float:
     """The range of the costs in an edge's table, before its weight."""
-    start = int(edges.start[edge])
+    start = as_int(edges.start[edge])
     low, high = np.inf, -np.inf
     for entry in range(edges.sizes[edges.first[edge]] * edges.sizes[edges.second[edge]]):
         low, high = min(low, edges.costs[start + entry]), max(high, edges.costs[start + entry])
@@ -110,7 +110,7 @@ def _swapping(
         found += int((go[node] == alpha) | (go[node] == beta))
     for at in range(found):
         node = nodes[at]
-        if unary[alpha + beta - int(go[node]), node] - unary[go[node], node] < reach[node]:
+        if unary[alpha + beta - as_int(go[node]), node] - unary[go[node], node] < reach[node]:
             stay[node], go[node], nodes[count] = alpha, beta, node
             count += 1
     return count

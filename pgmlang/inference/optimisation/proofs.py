@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats
-from pgmlang.potentials.kernels import inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Couplings, Edges, Indices
 
 METRIC, SEMI_METRIC, CONVEX, CONCAVE = range(4)
@@ -101,8 +101,8 @@ def _test_edges(edges: Edges, test: int, passed: Bools) -> None:
         if edge == 0 or edges.start[edge] != edges.start[edge - 1]:
             rows, columns = edges.sizes[edges.first[edge]], edges.sizes[edges.second[edge]]
             costs = edges.costs[edges.start[edge] :]
-            positive = _table_passes(costs, int(rows), int(columns), 1.0, test)
-            negative = _table_passes(costs, int(rows), int(columns), -1.0, test)
+            positive = _table_passes(costs, as_int(rows), as_int(columns), 1.0, test)
+            negative = _table_passes(costs, as_int(rows), as_int(columns), -1.0, test)
         weight = edges.weight[edge]
         passed[edge] = (weight == 0) | (positive if weight > 0 else negative)
 
@@ -130,7 +130,7 @@ def _orient(
                         seen[head], reversed_[head], pending[count] = True, wanted, head
                         count += 1
                     elif reversed_[head] != wanted:
-                        return int(edge)
+                        return as_int(edge)
     return -1
 
 
@@ -139,10 +139,10 @@ def _level(edges: Edges, unary: Floats) -> tuple[float, float]:
     """Returns the least that the levelled edges cost, and their worst ratio of two distances."""
     below, ratio, low, high, diagonal = 0.0, 1.0, 0.0, 0.0, False
     for edge in range(len(edges.first)):
-        size, weight = int(edges.sizes[edges.first[edge]]), edges.weight[edge]
+        size, weight = as_int(edges.sizes[edges.first[edge]]), edges.weight[edge]
         if weight == 0 and size != edges.sizes[edges.second[edge]]:
             continue
-        start, costs = int(edges.start[edge]), edges.costs
+        start, costs = as_int(edges.start[edge]), edges.costs
         if edge == 0 or start != edges.start[edge - 1]:
             low, high, diagonal = np.inf, -np.inf, False
             for a in range(size):

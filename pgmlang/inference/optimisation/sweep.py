@@ -6,7 +6,7 @@ from pgmlang.base.arrays import Bools, Floats
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.optimisation.progress import Best, Job
-from pgmlang.potentials.kernels import inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import (
     Arcs,
     Cliques,
@@ -163,7 +163,7 @@ def _local_costs(
     out: Floats,
 ) -> None:
     """The energy of each state of a node, up to a constant."""
-    size, costs = edges.sizes[node], edges.costs
+    size, costs = as_int(edges.sizes[node]), edges.costs
     for state in range(size):
         out[state] = unary[state, node]
     for arc in range(arcs.begin[node], arcs.begin[node + 1]):
@@ -182,13 +182,13 @@ def _local_costs(
 @inner_kernel
 def _draw(costs: Floats, size: int, current: int, temperature: float, uniform: float) -> int:
     """A state in proportion to its weight. When cold, the cheapest, with ties to `current`."""
-    chosen = int(current)
+    chosen = as_int(current)
     for state in range(size):
         if costs[state] < costs[chosen]:
             chosen = state
     least, total = costs[chosen], 0.0
     if temperature == 0 or least == np.inf:
-        return chosen if costs[current] - least > 1e-13 * abs(least) else int(current)
+        return chosen if costs[current] - least > 1e-13 * abs(least) else as_int(current)
     for state in range(size):
         excess = (costs[state] - least) / temperature
         total += np.exp(-excess) if excess < _NEGLIGIBLE else 0.0
@@ -228,7 +228,9 @@ def _sweep(
                 state = int(odds < temperature * np.log(uniform / (1 - uniform)))
             else:
                 _local_costs(unary, edges, arcs, cliques, states, node, scratch)
-                state = _draw(scratch, int(edges.sizes[node]), states[node], temperature, uniform)
+                state = _draw(
+                    scratch, as_int(edges.sizes[node]), states[node], temperature, uniform
+                )
             changed += int(state != states[node])
             states[node] = state
     return changed
@@ -251,7 +253,7 @@ def _cross(
             continue
         seen[root], patch[0], count, done, change = True, root, 1, 0, 0.0
         while done < count:
-            node = int(patch[done])
+            node = as_int(patch[done])
             done += 1
             _local_costs(unary, edges, arcs, cliques, states, node, scratch)
             change += scratch[other[node]] - scratch[states[node]]

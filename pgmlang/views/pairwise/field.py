@@ -12,7 +12,7 @@ from pgmlang.base.arrays import NO_INTS, Array, Floats, Ints, join, ranges, star
 from pgmlang.base.derived import Derivable
 from pgmlang.base.errors import NotApplicable
 from pgmlang.graph.tables import Scopes, Tables, strides_in
-from pgmlang.potentials.kernels import inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 
 # Half the memory of `Ints`, and kernels need not test them for a negative position.
 Indices: TypeAlias = NDArray[np.uint32]
@@ -275,9 +275,9 @@ def _link(edges: Edges, arcs: Arcs) -> None:
 def arc_table(edges: Edges, end: int) -> tuple[float, int, int, int]:
     """An arc's weight, its table's start, and the strides of its own node and of its head."""
     edge = np.uint32(end >> 1)
-    width = int(edges.sizes[edges.second[edge]])
+    width = as_int(edges.sizes[edges.second[edge]])
     own, other = (1, width) if end & 1 else (width, 1)
-    return edges.weight[edge], int(edges.start[edge]), own, other
+    return edges.weight[edge], as_int(edges.start[edge]), own, other
 
 
 @inner_kernel
