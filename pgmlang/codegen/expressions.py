@@ -97,7 +97,9 @@ class Expressions(Scalars):
         return self._made[key]
 
     def simpler(self, node: Expr) -> Expr:
-        found: Expr = self.once(("simpler", node), lambda: rewritten(node, self.every_row))
+        found: Expr = self.once(
+            ("simpler", node), lambda: rewritten(node, self.every_row, self._made)
+        )
         return found
 
     def _value(self, node: Expr) -> Value:

@@ -20,7 +20,7 @@ inner = kernel_with(no_cpython_wrapper=True)
 _REVISION = b"1"  # Numba cannot see an edit to a native, so its callers are stamped with this
 
 
-def _native(typer: Callable[..., Any]) -> Callable[[Callable[P, R]], Kernel[P, R]]:
+def native(typer: Callable[..., Any]) -> Callable[[Callable[P, R]], Kernel[P, R]]:
     """`typer` is a Numba intrinsic: given the arguments' types, a signature and its lowering."""
 
     def make() -> Any:
@@ -54,7 +54,7 @@ def _type_shifted(_: Any, array: Any, offset: Any) -> Any:
     return _pointer_type(array)(array, int64), lower
 
 
-@_native(_type_shifted)
+@native(_type_shifted)
 def shifted(array: Array, offset: int) -> Array:
     """A flat array from `offset` on. Compiled, it is a pointer: it has no length and no slices."""
     return array[offset:]
@@ -92,7 +92,7 @@ def _type_invoke(
     return wanted.return_type(function, *arrays, int64), lower
 
 
-@_native(_type_invoke)
+@native(_type_invoke)
 def invoke(
     function: Any,
     state: Floats,
@@ -114,7 +114,7 @@ def _type_divide(_: Any, above: Any, below: Any) -> Any:
     return float64(float64, float64), lambda _, builder, __, given: builder.fdiv(*given)
 
 
-@_native(_type_divide)
+@native(_type_divide)
 def divide(above: float, below: float) -> float:
     """Division that raises nothing even for Python's own floats."""
     return np.float64(above) / below
@@ -132,7 +132,7 @@ def _type_times(_: Any, count: Any, log: Any) -> Any:
     return float64(float64, float64), lower
 
 
-@_native(_type_times)
+@native(_type_times)
 def times(count: float, log: float) -> float:
     """A product that is 0 whenever `count` is."""
     return count * log if count != 0 else 0.0
@@ -151,7 +151,7 @@ def _type_whole(_: Any, number: Any) -> Any:
     return int64(float64), lower
 
 
-@_native(_type_whole)
+@native(_type_whole)
 def whole(number: float) -> int:
     """The integer part of any float at all: 0 for NaN, and the nearest that fits."""
     nearest = 0 if math.isnan(number) else int(max(-(2**63), min(number, 2**63 - 1)))

@@ -1,16 +1,20 @@
 """Operations put in terms of others, which compile to quicker code or are all that they need."""
 
 import math
+from typing import Any
 
 from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select
 from pgmlang.expr.evaluate import value_of
-from pgmlang.expr.nodes import Apply, Constant, Data, Expr, Gather
+from pgmlang.expr.nodes import Apply, Build, Constant, Data, Expr, Gather, Symbol
 
 _TALL = 32  # rows, from which a product runs quicker down the columns
 
 
-def rewritten(node: Expr, every_row: bool) -> Expr:
-    """`every_row` says that a function visits all the rows of its plates, not just a few."""
+def rewritten(node: Expr, every_row: bool, known: dict[Any, Any]) -> Expr:
+    """`every_row` says that a function visits all the rows of its plates, not just a few.
+
+    `known` keeps the nodes that several rewrites share.
+    """
     if isinstance(node, Gather) and not every_row and _is(node.base, "matmul"):
         left, right = node.base.children
         if len(left.shape) == 2 and left.shape[0] > _TALL:
@@ -26,6 +30,8 @@ def rewritten(node: Expr, every_row: bool) -> Expr:
             return apply("mul", *[first] * int(last.value), 1.0 if node.kind == "real" else 1)
         case "inverse" if _is(first, "inverse"):
             return first.children[0]
+        case "inverse" | "logdet" | "cholesky" | "definite" | "semidefinite" if every_row:
+            return _for_each_matrix(node, first, known) or node
         case "normal_log_density":
             return _normal_log_density(first, last)
         case "matmul" if every_row and len(last.shape) == 1 and not last.free:
@@ -35,6 +41,20 @@ def rewritten(node: Expr, every_row: bool) -> Expr:
 
 def _is(node: Expr, name: str) -> bool:
     return isinstance(node, Apply) and node.name == name
+
+
+def _for_each_matrix(node: Apply, matrix: Expr, known: dict[Any, Any]) -> Expr | None:
+    """An operation on one of a few matrices, done to each once rather than in every row."""
+    if not isinstance(matrix, Gather) or len(matrix.indices) != 1 or matrix.base.free:
+        return None
+    matrices, (index,) = matrix.base, matrix.indices
+    if not matrices.random or matrices.shape[0] > _TALL or index in known or not index.free:
+        return None
+    if (node.name, matrices) not in known:
+        each = Symbol("", matrices.shape[0])
+        known[each] = None  # so that this is not rewritten in its turn
+        known[node.name, matrices] = Build(each, apply(node.name, gather(matrices, [each])))
+    return Gather(known[node.name, matrices], [index], matrix.site)
 
 
 def _down_columns(left: Expr, vector: Expr) -> Expr | None:

@@ -202,6 +202,10 @@ class Scalars(Blocks):
     @contextmanager
     def counting(self, start: Value, stop: Value, backwards: bool = False) -> Iterator[Value]:
         """A loop over `start..<stop`."""
+        if start.number is not None and stop.number == start.number + 1:
+            with self.nested():  # a loop takes Numba as long as a dozen statements
+                yield start
+            return
         name, (low, _), (_, high) = self.fresh("i"), start.interval, stop.interval
         ends = (
             f"{stop.text} - 1, {start.text} - 1, -1" if backwards else f"{start.text}, {stop.text}"

@@ -14,6 +14,7 @@ from pgmlang.codegen.scalars import ADJOINTS, Buffer, Value
 from pgmlang.expr.build import apply, gather, loop_over
 from pgmlang.expr.nodes import (
     Apply,
+    Build,
     Check,
     Constant,
     Data,
@@ -133,11 +134,12 @@ class Writer(Expressions):
         return self.held(self.variable(f"{value} if {flag} & ({value} < np.inf) else -np.inf"))
 
     def assign(self, target: Expr, value: Expr) -> None:
-        """Set a variable, or a `gather` of one, to a value of the same shape."""
+        """Set a variable, or a `gather` of one, to a value of the same shape. NaN is a fault."""
         place = self.array(target)
 
         def store(element: Value, cell: Buffer) -> None:
             self.emit(f"{cell.array}[{cell.offset.text}] = {element.text}")
+            self.require(self.operate("eq", "bool", element, element))
 
         self._each_element(value, place, store)
 
@@ -236,10 +238,17 @@ class Writer(Expressions):
             for at, item in enumerate(node.children):
                 self._each_element(item, self.moved(place, [(self.number(at), stride)]), use)
             return
-        symbol = self.once(("axis", node), lambda: Symbol("", node.shape[0]))
-        item = self.once(("item", node), lambda: gather(node, [symbol]))
+        symbol, item = self.once(("items", node), lambda: _items(node))
         with self.rows((loop_over(symbol),), unwinding=use == self._pull_from):
             self._each_element(item, self.moved(place, [(self.bound[symbol], stride)]), use)
+
+
+def _items(array: Expr) -> tuple[Symbol, Expr]:
+    """A symbol for the first axis, and the array's item there."""
+    if isinstance(array, Build):
+        return array.symbol, array.body
+    symbol = Symbol("", array.shape[0])
+    return symbol, gather(array, [symbol])
 
 
 def _summands(node: Expr) -> tuple[Expr, ...]:

@@ -10,7 +10,7 @@ from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import ImpossibleEvidence, NotApplicable
 from pgmlang.codegen.function import NO_STREAM, drive
 from pgmlang.graph.answers import Answer, Marginal
-from pgmlang.graph.variables import Variable
+from pgmlang.graph.variables import Axis, Variable
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.engine import (
@@ -127,10 +127,9 @@ class NonlinearStep(FilterStep):
 
     filter: NonlinearFilter
 
-    def marginals(self, read: Reader) -> dict[str, Marginal]:
-        found = super().marginals(read)
-        for marginal in found.values():
-            marginal.quantiles = NormalQuantiles(marginal.mean, marginal.sd)
+    def marginal(self, variable: Variable, axes: tuple[Axis, ...], arrays: Summary) -> Marginal:
+        found = super().marginal(variable, axes, arrays)
+        found.quantiles = NormalQuantiles(arrays["mean"], arrays["sd"])
         return found
 
     def run(self, numbers: Floats, context: Context) -> Answer:

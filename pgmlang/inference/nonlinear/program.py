@@ -61,7 +61,8 @@ class Program:
         writer = self._writer
         with writer.stage(f"if index == {READINGS}"):
             for number, (_, value) in enumerate(self._parts.readings):
-                writer.assign(writer.window("result", number, ()), self._fed(value))
+                with writer.flagging(""):  # NaN is a reading that is missing
+                    writer.assign(writer.window("result", number, ()), self._fed(value))
             for term in self._parts.constants:
                 with writer.nested(self._if_seen(term)):
                     writer.term(self._fed(term.log_weight))
@@ -69,7 +70,7 @@ class Program:
     def _if_seen(self, term: Term) -> str:
         if not (term.optional and isinstance(term.target, Feed)):
             return ""
-        return "if given[{0}] == given[{0}]".format(term.target.columns.start)
+        return f"if given[{term.target.columns.start}] == given[{term.target.columns.start}]"
 
     def _reads(self, stages: Sequence[Stage]) -> list[Symbol]:
         read = {s for stage in stages for part in stage.expressions for s in part.free}
@@ -131,11 +132,14 @@ class Program:
 
     def fault(self, point: Floats, frame: Floats, name: str, step: int) -> Error:
         """Why a step failed with its rows at `point`."""
-        bound = {row: point[at : at + 1] for row, at in self._rows.items()}
+        bound: dict[Expr, Floats] = {row: point[at : at + 1] for row, at in self._rows.items()}
         parts = [part for stage in self._parts.stages for part in stage.expressions]
         parts += [term.log_weight for term in self._parts.constants if not term.optional]
         feeds = {s: s.values(frame[None]) for e in parts for s in e.free if isinstance(s, Feed)}
-        rows, where = Rows({**bound, **feeds}), f"{name} cannot take step {step}"
+        rows, where = (
+            Rows(dict([*bound.items(), *feeds.items()])),
+            f"{name} cannot take step {step}",
+        )
         hint = "it evaluates the model about its estimate of the state, so that must be valid there"
         for part in parts:
             for feed in feeds.keys() & part.free:

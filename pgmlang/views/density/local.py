@@ -17,7 +17,7 @@ from pgmlang.graph.dependencies import Dependencies
 from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.graph.tables import Scopes
 from pgmlang.views.density.gradient import define
-from pgmlang.views.density.rows import numbered, reads
+from pgmlang.views.density.rows import numbered, reads, row_symbol
 from pgmlang.views.density.schedule import bind_row, look_up
 
 _MOST_ROWS = 20_000_000  # over all blocks
@@ -111,7 +111,9 @@ def local_density(
         selector = look_up(writer, selectors, run)
         for position, header in writer.branches(selector, len(used)):
             family = numbered(families[used[position]])
-            with writer.stage(header), writer.counting(*_span(writer, runs, run)) as entry:
+            alone = row_symbol(family).extent == 1
+            ends = (writer.number(0), writer.number(1)) if alone else _span(writer, runs, run)
+            with writer.stage(header), writer.counting(*ends) as entry:
                 own = [family.variable.node] if isinstance(family, Definition) else []
                 with writer.stage(only=set(own).intersection(reads(family))):
                     bind_row(writer, family, look_up(writer, rows, entry))

@@ -68,8 +68,9 @@ def bind_row(writer: Writer, family: Family, row: Value) -> None:
     """Make a row of a `numbered` family the current one, in this block."""
     symbol = row_symbol(family)
     assert symbol.extent is not None
-    writer.bound[symbol] = own = writer.variable(row.text, "int")
+    own = writer.number(0) if symbol.extent == 1 else writer.variable(row.text, "int")
     own.interval = 0, max(symbol.extent - 1, 0)
+    writer.bound[symbol] = own
 
 
 def scheduled(families: Sequence[Maker], element_count: int) -> list[Group]:
