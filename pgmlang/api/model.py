@@ -26,6 +26,9 @@ from pgmlang.runtime.running import Progress
 if TYPE_CHECKING:
     from pgmlang.api.stream import Stream
 
+if TYPE_CHECKING:
+    from pgmlang.report.comparison import Comparison
+
 _DEFAULT_QUERY = Query("marginal", "marginal()")
 _EXPECTED_RUNS = 100  # of a compiled program, which is worth a longer search for its plan
 _REMEMBERED = 256  # texts of queries and lists of names
@@ -64,6 +67,22 @@ class Model:
     ) -> Answer:
         """Answer one question, with more evidence by name. The options are those of `compile`."""
         return self.program(query, (), runs=1, **options).run(given)
+
+    def compare(
+        self,
+        query: str | Query = _DEFAULT_QUERY,
+        given: Mapping[str, Any] | None = None,
+        *,
+        using: str | None = None,
+        time: str | float | None = None,
+        **options: Any,
+    ) -> "Comparison":
+        """Answer one question with every algorithm that applies, each within `time`."""
+        from pgmlang.api.compare import SECONDS_EACH, compare
+
+        asked = replace(query if isinstance(query, Query) else self._parse(query), using=None)
+        options["time"] = SECONDS_EACH if time is None else time
+        return compare(asked, lambda name: self.query(asked, given, using=name, **options), using)
 
     def compile(
         self, query: str | Query = _DEFAULT_QUERY, given: Iterable[str] = (), **options: Any

@@ -123,6 +123,19 @@ def show_plans(**arguments: Any) -> None:
     explaining.show_plans(Options(**arguments))
 
 
+@commands.command(epilog=_examples("compare grid.uai --query 'map()' --time 2s"))
+@_all_of(_model, _inputs, _questions, _execution, _json)
+def compare(**arguments: Any) -> None:
+    """Run every algorithm that applies; tabulate time and disagreement.
+
+    Each gets --time, which is 10s by default. With --using, only that one meets the default.
+    """
+    from pgmlang.cli import comparing
+    from pgmlang.cli.job import Options
+
+    comparing.compare(Options(**arguments))
+
+
 @commands.command(epilog=_examples("check model.pgm --data plots.csv"))
 @_all_of(_model, _inputs, _questions, _json)
 def check(**arguments: Any) -> None:
