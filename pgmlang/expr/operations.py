@@ -83,6 +83,11 @@ def _normal_shape(offset: Shape, matrix: Shape) -> Shape | None:
     return () if len(offset) == 1 and matrix == offset * 2 else None
 
 
+def _power(base: Array, exponent: Array) -> Array:
+    is_square = exponent.size == 1 and exponent.item() == 2  # in most densities, and far quicker
+    return np.asarray(base * base if is_square else np.power(base, exponent))
+
+
 OPERATIONS: dict[str, Operation] = {
     # These six take any number of arguments. `and` and `or` stop at the first that settles them.
     "add": Operation(_folding(np.add), "number"),
@@ -103,7 +108,7 @@ OPERATIONS: dict[str, Operation] = {
     "div": Operation(np.true_divide),
     "floordiv": Operation(np.floor_divide, "number"),
     "mod": Operation(np.mod, "number"),
-    "pow": Operation(np.power, "number"),
+    "pow": Operation(_power, "number"),
     "floor": Operation(np.floor, "int"),
     "exp": Operation(np.exp),
     "log": Operation(np.log),

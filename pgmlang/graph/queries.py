@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from pgmlang.base.arrays import Bools, Floats, Ints, join
+from pgmlang.base.arrays import Bools, Floats, Ints, join, starts_of
 from pgmlang.base.source import Span
 from pgmlang.expr.nodes import Expr
 from pgmlang.graph.families import Weight
@@ -50,9 +50,9 @@ class Targets:
 
     def without(self, observed: Bools) -> dict[str, Target]:
         """By name, those that have an element that is not `observed`."""
-        owners = np.arange(len(self)).repeat(self.sizes)
-        open_counts = np.bincount(owners[~observed[self.elements]], minlength=len(self))
-        return dict(compress(self.by_name.items(), open_counts.tolist()))
+        unobserved = np.append(~observed[self.elements], False)
+        is_open = np.logical_or.reduceat(unobserved, starts_of(self.sizes))[:-1] & (self.sizes > 0)
+        return dict(compress(self.by_name.items(), is_open.tolist()))
 
 
 @dataclass(eq=False)

@@ -1,28 +1,28 @@
 """A quicker way for the commonest chain: one hidden variable, and fixed transition matrices.
 
-It works on plain weights alone, and gives up where they might not be safe. The kernels take the
-number of states as the length of `width`: a tuple for few states, so that their loops unroll.
+It works on plain weights alone, and gives up where they might not be safe.
 """
 
 import math
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints
-from pgmlang.base.kernel import kernel, kernel_with
+from pgmlang.base.kernel import Kernel, kernel, kernel_with, policy
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.engine import Observations
 from pgmlang.inference.filters.factors import Factors, Tabulated, log_product, tabulate
 from pgmlang.inference.filters.stages import aligned
 from pgmlang.inference.filters.sweeps import FLOOR
 from pgmlang.inference.filters.trellis import plain_weights, scaled
+from pgmlang.inference.filters.unrolled import MOST_STATES, unrolled
 from pgmlang.views.chain import Block, Chain, Slice
 
-_UNROLLED_STATES = 8
 _MOST_MATRIX_ENTRIES = 1 << 23
-_ENTRIES_AT_ONCE = 1 << 16  # so that a block's emissions stay in the cache
+_ENTRIES_AT_ONCE = 1 << 17
 _WORK_AT_ONCE = 1 << 28
 _RESCALED_BEYOND = 1e30
 
@@ -41,7 +41,9 @@ class Dense:
 
     @staticmethod
     def of(chain: Chain) -> "Dense | None":
-        if len(chain.hidden) != 1:
+        if [chain.tracks[v].width for v in chain.hidden] != [1] or not chain.hidden[
+            0
+        ].domain.finite:
             return None
         size = len(chain.hidden[0].domain.states)
         if len(chain.slices) * size * size > _MOST_MATRIX_ENTRIES:
@@ -53,7 +55,7 @@ class Dense:
         logs = flat.reshape(-1, size, size)
         weights, inheriting = plain_weights(logs), [s.inherited > 0 for s in chain.slices]
         if np.isnan(weights).any() or (
-            size > 2 * _UNROLLED_STATES and weights[-1].astype(bool).mean() < 0.1
+            size > 2 * MOST_STATES and weights[-1].astype(bool).mean() < 0.1
         ):
             return None
         return Dense(chain, logs, scales, weights, bool(weights[inheriting].all()))
@@ -62,19 +64,24 @@ class Dense:
     def size(self) -> int:
         return self.logs.shape[-1]
 
-    @property
-    def _width(self) -> Sized:
-        return (0,) * self.size if self.size <= _UNROLLED_STATES else np.empty(self.size)
+    def _kernel(self, general: Kernel[..., Any]) -> Callable[..., Any]:
+        if self.size > MOST_STATES or policy.interprets(self._work):
+            return general.sized(self._work)
+        return unrolled(self.size).sized(general.function.__name__.lstrip("_"), self._work)
 
     @property
     def _work(self) -> float:
         return 3.0 * self.chain.steps * self.size * (self.size + 3)
 
+    @property
+    def _steps_at_once(self) -> int:
+        """Few enough that a block's emissions stay in the cache."""
+        return max(min(_ENTRIES_AT_ONCE // self.size, _WORK_AT_ONCE // self.size**2), 1)
+
     def _emissions(
         self, observations: Observations, context: Context
     ) -> Iterator[tuple[slice, Tabulated]]:
-        most = min(_ENTRIES_AT_ONCE // self.size, _WORK_AT_ONCE // self.size**2)
-        for block in self.chain.blocks(observations, most):
+        for block in self.chain.blocks(observations, self._steps_at_once):
             context.checkpoint(block.start / self.chain.steps)
             yield slice(block.start, block.start + len(block.kinds)), self._tabulate(block)
 
@@ -93,22 +100,22 @@ class Dense:
     ) -> tuple[float, Floats] | None:
         """The log evidence and, if they are to be kept, the beliefs [step, state]."""
         kinds, size = self.chain.kinds, self.size
-        beliefs = np.empty((len(kinds) if keep else _ENTRIES_AT_ONCE // size + 1, size))
-        belief, total, sweep = np.full(size, 1 / size), 0.0, _forwards.sized(self._work)
+        beliefs = np.empty((len(kinds) if keep else self._steps_at_once, size))
+        belief, total, sweep = np.full(size, 1 / size), 0.0, self._kernel(_forwards)
+        limits = FLOOR, 0.0 if self.forgetful else FLOOR  # on a belief's total, and on each state
         for steps, table in self._emissions(observations, context):
             logs, peaks = scaled(table.logs)
             weights = np.exp(logs, out=logs) if self.forgetful else plain_weights(logs)
             own, kept = kinds[steps], beliefs[steps] if keep else beliefs
             total += sweep(
-                self._width,
                 self.weights,
                 own,
                 *_flat(weights, table, len(own)),
-                self.forgetful,
+                *limits,
                 belief,
                 kept,
             )
-            total += peaks.sum() if table.rows is None else peaks @ np.bincount(table.rows)
+            total += peaks.sum() if table.rows is None else peaks[table.rows].sum()
             if not math.isfinite(total):
                 return None
         return float(total + self._scale), beliefs
@@ -119,22 +126,21 @@ class Dense:
 
     def smooth(self, beliefs: Floats, context: Context) -> None:
         """Turn filtered beliefs into posteriors."""
-        sweep, size = _backwards.sized(self._work), max(_WORK_AT_ONCE // self.size**2, 1)
+        sweep, size = self._kernel(_backwards), max(_WORK_AT_ONCE // self.size**2, 1)
         for start in range(0, len(beliefs) - 1, size)[::-1]:
             context.checkpoint()
             steps = slice(start, start + size + 1)
-            sweep(self._width, self.weights, self.chain.kinds[steps], beliefs[steps])
+            sweep(self.weights, self.chain.kinds[steps], beliefs[steps])
 
     def best_path(self, observations: Observations, context: Context) -> tuple[float, Ints] | None:
         kinds, size = self.chain.kinds, self.size
         sources = np.empty((len(kinds), size), np.uint8 if size <= 256 else np.uint16)
-        scores, total, sweep = np.zeros(size), self._scale, _best_sources.sized(self._work)
+        scores, total, sweep = np.zeros(size), self._scale, self._kernel(_best_sources)
         for steps, table in self._emissions(observations, context):
             if np.isnan(table.logs.max()):
                 return None
             own = kinds[steps]
             sweep(
-                self._width,
                 self.logs,
                 own,
                 *_flat(table.logs, table, len(own)),
@@ -152,7 +158,11 @@ class Dense:
 
 def _matrix(slice: Slice, size: int) -> Floats | None:
     factors, new = slice.derived(Factors), slice.inherited
-    is_plain = new <= 1 and len(factors.sizes) == new + 1 and slice.kept in ((), (new,))
+    is_plain = (
+        new <= 1
+        and len(factors.sizes) == len(slice.cells) == new + 1
+        and slice.kept in ((), (new,))
+    )
     if not is_plain or any(scope not in ((), (new,)) for scope in factors.varying):
         return None
     logs = np.zeros((size, size))
@@ -171,19 +181,19 @@ def _flat(numbers: Floats, table: Tabulated, count: int) -> tuple[Floats, Ints, 
 
 @_reordering
 def _forwards(
-    width: Sized,
     matrices: Floats,
     kinds: Ints,
     emissions: Floats,
     rows: Ints,
     row_stride: int,
     state_stride: int,
-    forgetful: bool,
+    floor: float,
+    faint: float,
     belief: Floats,
     beliefs: Floats,
 ) -> float:
     """The log weight, or NaN if it is not safe. Rescaling is rare, so no step waits for it."""
-    size = len(width)
+    size = matrices.shape[1]
     old, new, log_weight, total = np.empty(size), np.empty(size), 0.0, 1.0
     for state in range(size):
         old[state] = belief[state]
@@ -194,10 +204,10 @@ def _forwards(
         for state in range(size):
             old[state] = new[state] * emissions[np.uint64(at + state * state_stride)]
             total += old[state]
-        if not total >= FLOOR:
+        if not total >= floor:
             return np.nan
-        for state in range(0 if forgetful else size):
-            if 0 < old[state] < FLOOR:
+        for state in range(size if faint else 0):
+            if 0 < old[state] < faint:
                 return np.nan
         scale = 1 / total
         for state in range(size):
@@ -229,9 +239,9 @@ def _predict(size: int, matrices: Floats, kind: np.uint64, old: Floats, new: Flo
 
 
 @_reordering
-def _backwards(width: Sized, matrices: Floats, kinds: Ints, beliefs: Floats) -> None:
+def _backwards(matrices: Floats, kinds: Ints, beliefs: Floats) -> None:
     """The last belief is a posterior already; make the others so."""
-    size = len(width)
+    size = matrices.shape[1]
     filtered, predicted, later = np.empty(size), np.empty(size), np.empty(size)
     for state in range(size):
         later[state] = beliefs[len(kinds) - 1, state]
@@ -253,7 +263,6 @@ def _backwards(width: Sized, matrices: Floats, kinds: Ints, beliefs: Floats) -> 
 
 @kernel
 def _best_sources(
-    width: Sized,
     matrices: Floats,
     kinds: Ints,
     emissions: Floats,
@@ -263,7 +272,7 @@ def _best_sources(
     scores: Floats,
     sources: Array,
 ) -> None:
-    size = len(width)
+    size = matrices.shape[1]
     old, best, chosen = np.empty(size), np.empty(size), np.empty(size, np.int64)
     for state in range(size):
         old[state] = scores[state]

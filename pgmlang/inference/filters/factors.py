@@ -11,6 +11,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import Error, ModelError, NotApplicable, blaming
+from pgmlang.base.kernel import kernel
 from pgmlang.expr.build import apply, check
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Expr, Random, Reduce, plate_expressions
@@ -26,6 +27,8 @@ from pgmlang.views.tables.view import table_view
 Scope = tuple[int, ...]
 
 _WORTH_COMPRESSING = 256  # entries
+_MOST_REMEMBERED = 1 << 14  # entries of one term's tables
+_ENTRIES_PER_RECORD = 50
 _FEW_ENTRIES = 16  # up to here NumPy is quicker with the steps along its last axis
 
 
@@ -71,6 +74,8 @@ class FedTerm:
         refuse_large(self.shape, 1)
         self.entries = math.prod(self.shape)
         self.keyed = all(feed.kind != "real" and not feed.shape for feed in self.feeds)
+        self._columns = np.array([feed.columns.start for feed in self.feeds], np.int64)
+        self._tables: dict[bytes, Floats] = {}
         self._steps_last = self.entries <= _FEW_ENTRIES and not _has_fed_loop(log_weight)
         self._states: dict[Expr, Array] = {}
         for slot in slots_of(log_weight):
@@ -86,26 +91,24 @@ class FedTerm:
         self._unfed: Rows | None = None  # remembers the parts that are the same at every step
 
     def tabulate(self, frames: Floats) -> Tabulated:
-        keys = self._keys(frames) if self.keyed and len(frames) > 1 else None
-        if keys is None:
-            return Tabulated(self._logs(frames))
-        examples = np.zeros(keys.max() + 1, np.int64)
-        examples[keys] = np.arange(len(keys))
-        return Tabulated(self._logs(frames[examples]), keys)
+        if self.keyed and len(frames) > 1:
+            keys, examples = np.zeros(len(frames), np.int64), np.empty(len(frames), np.int64)
+            count = _number_alike.sized(4 * len(frames))(frames, self._columns, keys, examples)
+            if count:
+                return Tabulated(self._remembered(frames[examples[:count]]), keys)
+        return Tabulated(
+            self._remembered(frames) if self.keyed and len(frames) == 1 else self._logs(frames)
+        )
 
-    def _keys(self, frames: Floats) -> Ints | None:
-        """A small number for each step, equal where the feeds are."""
-        keys, count = None, 1.0
-        for feed in self.feeds:
-            column = frames[:, feed.columns.start]
-            low, high = np.fmin.reduce(column), np.fmax.reduce(column)
-            low, high = (low, high) if low == low else (0.0, 0.0)
-            own = np.fmin(column - low, high - low + 1)  # a missing value comes last
-            keys = own if keys is None else keys + own * count
-            count *= high - low + 2
-            if count > len(frames):
-                return None
-        return None if keys is None else keys.astype(np.int64)
+    def _remembered(self, frames: Floats) -> Floats:
+        """Most blocks, and most steps of a stream, have the values of an earlier one."""
+        key = frames[:, self._columns].tobytes()
+        logs = self._tables.get(key)
+        if logs is None:
+            logs = self._logs(frames)
+            if (len(self._tables) + 1) * (logs.size + _ENTRIES_PER_RECORD) <= _MOST_REMEMBERED:
+                self._tables[key] = logs
+        return logs
 
     def _logs(self, frames: Floats) -> Floats:
         """[step, entry]"""
@@ -145,6 +148,38 @@ class FedTerm:
         if not missing and (error := self._evaluate(frame[None])[1]):
             with blaming(self.span):
                 raise error
+
+
+@kernel
+def _number_alike(frames: Floats, columns: Ints, keys: Ints, examples: Ints) -> int:
+    """Give steps the same key where they agree in some columns of integers, and each key a step.
+
+    Returns how many keys there can be, or 0 if that is more than the steps.
+    """
+    count = 1
+    for column in columns:
+        low, high = np.inf, -np.inf
+        for step in range(len(frames)):
+            value = frames[step, column]
+            low, high = value if value < low else low, value if value > high else high
+        if low > high:
+            continue
+        if count * (high - low + 2) > len(frames):
+            return 0
+        for step in range(len(frames)):
+            value = frames[step, column]
+            keys[step] += count * int(value - low + 1 if value == value else 0)
+        count *= int(high - low) + 2
+    for key in range(count):
+        examples[key] = -1
+    for step in range(len(frames)):
+        examples[np.uint64(keys[step])] = step
+    filler = 0  # for the keys that no step has
+    while examples[filler] < 0:
+        filler += 1
+    for key in range(count):
+        examples[key] = examples[filler if examples[key] < 0 else key]
+    return count
 
 
 def _has_fed_loop(root: Expr) -> bool:
