@@ -1,0 +1,112 @@
+"""Judges whether chains have converged, and words what went wrong."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pgmlang.inference.sampling.diagnostics import FEWEST_DRAWS, diagnose
+from pgmlang.inference.sampling.readout import NO_HITS
+from pgmlang.inference.sampling.tally import Summary
+
+MOST_DIVERGENT = 0.002  # the share of draws
+_RUNAWAY = 1e100
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What every target must reach."""
+
+    size: float
+    rhat: float
+
+
+STOPPING = Rule(1000, 1.01)
+LEAST = Rule(100, 1.05)  # when the user fixes the draws, and for what nobody asked about
+
+
+@dataclass
+class Verdict:
+    diagnostics: dict[str, Any]
+    advice: str = ""  # empty once converged
+    shortfall: float = 1.0  # by what factor the draws are likely to have to grow
+    apart: bool = False  # the chains are in different places
+    hopeless: bool = False
+
+
+def judge(summary: Summary, counts: dict[str, float], rule: Rule) -> Verdict:
+    tallies = summary.tallies
+    draws = sum(tally.draws for tally in tallies)
+    verdict = Verdict(
+        {"chains": len(tallies), "draws": draws} | {k: int(n) for k, n in counts.items()}
+    )
+    if min(tally.draws for tally in tallies) < FEWEST_DRAWS:
+        verdict.advice = (
+            "there are too few draws to judge; ask for more draws, or allow more --time"
+        )
+        return verdict
+    watch = tallies[0].watch
+    if len(watch.sizes):
+        _judge_mixing(summary, rule, verdict)
+    guards = np.arange(len(watch.sizes) - watch.guards, len(watch.sizes))
+    if len(lost := guards[~(np.abs(summary.mean[guards]) + summary.sd[guards] < _RUNAWAY)]):
+        verdict.advice, verdict.hopeless = f"{watch.name(lost[0])} runs off; {_IMPROPER}", True
+    elif not verdict.advice and not summary.mean[watch.events].all():
+        verdict.advice, verdict.shortfall = NO_HITS, 4
+    elif not verdict.advice and counts.get("divergences", 0) > MOST_DIVERGENT * draws:
+        verdict.hopeless = True
+        verdict.advice = (
+            f"{counts['divergences']:,.0f} of {draws:,} trajectories diverged, so part of the "
+            "posterior may be missed; tighten the priors on scales, or try `using gibbs`"
+        )
+    return verdict
+
+
+_IMPROPER = "the posterior may be improper: give it a prior with `~`"
+
+
+def _judge_mixing(summary: Summary, rule: Rule, verdict: Verdict) -> None:
+    watch, traces = summary.tallies[0].watch, [tally.trace()[0] for tally in summary.tallies]
+    length = min(trace.shape[1] for trace in traces)
+    with np.errstate(all="ignore"):
+        found = diagnose(np.stack([trace[:, :length] for trace in traces], axis=1))
+        rhat = _plain_rhat(summary)
+    rhat[summary.traced] = np.nan_to_num(found.rhat, nan=np.inf, posinf=np.inf)
+    size = np.full(len(rhat), np.inf)
+    size[summary.traced] = np.minimum(found.ess_bulk, found.ess_tail)
+    asked = np.arange(len(rhat)) < len(rhat) - watch.guards
+    if (shown := asked[summary.traced]).any():
+        verdict.diagnostics |= {
+            "rhat": float(rhat[asked].max()),
+            "ess_bulk": float(found.ess_bulk[shown].min()),
+            "ess_tail": float(found.ess_tail[shown].min()),
+            "mcse": float(found.mcse[shown].max()),
+        }
+    too_few = np.where(asked, rule.size, LEAST.size) / size
+    too_far = (rhat - 1) / (np.where(asked, rule.rhat, LEAST.rhat) - 1)
+    worst = int(np.maximum(too_few, too_far).argmax())
+    verdict.shortfall = max(too_few[worst], too_far[worst])
+    if verdict.shortfall <= 1:
+        return
+    verdict.apart = rhat[worst] > 1.2
+    name = watch.name(worst)
+    figures = f"R-hat {rhat[worst]:.3f}" if rhat[worst] < 100 else "R-hat over 100"
+    figures += f", effective size {size[worst]:,.0f}" if size[worst] < np.inf else ""
+    if not verdict.apart:
+        verdict.advice = (
+            f"{name} mixes slowly ({figures}); ask for more draws, or allow more --time"
+        )
+    elif watch.guards:
+        verdict.advice = f"the chains disagree about {name} ({figures}); {_IMPROPER}"
+    else:
+        verdict.advice = (
+            f"the chains disagree about {name} ({figures}); the posterior may have several modes: "
+            "rule out all but one with `require` or firmer priors, or ask for a longer warmup"
+        )
+
+
+def _plain_rhat(summary: Summary) -> Any:
+    """From each chain's moments, for the columns whose draws are not kept."""
+    within = summary.variances.mean(axis=0)
+    between = summary.means.var(axis=0, ddof=min(1, len(summary.means) - 1))
+    return np.where(between > 0, np.sqrt(1 + between / within), 1.0)
