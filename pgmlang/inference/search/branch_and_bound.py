@@ -41,7 +41,7 @@ def propose(problem: FiniteProblem, request: Request) -> FiniteStep | str:
     if held > request.budget.memory:
         return f"its own copy of the tables would need {show_bytes(held)}"
 
-    expected = min(to_beat, _PATIENCE)
+    expected = min(to_beat, _PATIENCE, request.budget.seconds or np.inf)
     memory = min(request.budget.memory, held + _MOST_BYTES)
     estimate = Estimate(
         "mini-bucket bounds and zeros usually rule out most of what elimination would tabulate",
