@@ -5,13 +5,26 @@ import numpy as np
 from pgmlang.base.arrays import Floats
 
 _ROUNDING = 1e-12  # of a variance: what is left below this share of it counts as none
+_FRAGILE = 1e-6  # a triangular factor that leaves less than this share magnifies rounding
 _SMALL = 8
 
 
 def decorrelated(covariance: Floats) -> tuple[Floats, Floats]:
-    """A unit lower triangle `mixing` and `variances` with `mixing @ diag(variances) @ mixing.T`."""
+    """An invertible `mixing`, and `variances`, that give `mixing @ diag(variances) @ mixing.T`.
+
+    `mixing` is a unit lower triangle, which keeps zeros, unless a matrix is nearly singular.
+    """
+    diagonal = np.diagonal(covariance, axis1=-2, axis2=-1)
+    mixing, variances = _triangular(covariance, _ROUNDING * diagonal)
+    if not ((variances > 0) & (variances < _FRAGILE * diagonal)).any():
+        return mixing, variances
+    scales = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))[..., None]
+    shares, axes = np.linalg.eigh(covariance / scales / scales.mT)
+    return scales * axes, np.where(shares > _ROUNDING, shares, 0.0)
+
+
+def _triangular(covariance: Floats, floors: Floats) -> tuple[Floats, Floats]:
     size = covariance.shape[-1]
-    floors = _ROUNDING * np.diagonal(covariance, axis1=-2, axis2=-1)
     if size > _SMALL and (root := _cholesky(covariance)) is not None:
         scales = np.diagonal(root, axis1=-2, axis2=-1)
         if (scales**2 > floors).all():
@@ -28,7 +41,7 @@ def decorrelated(covariance: Floats) -> tuple[Floats, Floats]:
 
 
 def root_of(covariance: Floats) -> Floats:
-    """A lower triangle `root` with `root @ root.T == covariance`."""
+    """A square `root` with `root @ root.T == covariance`."""
     mixing, variances = decorrelated(covariance)
     return mixing * np.sqrt(variances)[..., None, :]
 

@@ -196,3 +196,29 @@ def test_a_tiny_model_loads_neither_numba_nor_scipy(monkeypatch):
         "sys.exit('numba' in sys.modules or 'scipy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-9])
+def test_a_gaussian_process_whose_covariance_is_nearly_singular(jitter):
+    places = np.linspace(0, 5, 40)
+    kernel = 4 * np.exp(-(np.subtract.outer(places, places) ** 2)) + jitter * np.eye(40)
+    text = "data K[N, N]: real\ndata y[N]: real\nf ~ MvNormal(zeros(N), K)\ny ~ Normal(f, 0.1)"
+    answer = pgmlang.loads(text, {"K": kernel, "y": np.sin(places)}).query(using="gaussian")
+    joint = np.block([[kernel, kernel], [kernel, kernel + 0.01 * np.eye(40)]])
+    values = np.concatenate([places * np.nan, np.sin(places)])
+    mean, covariance, evidence = conditioned(np.zeros(80), joint, values)
+    assert_close(answer["f"].mean, mean[:40])
+    assert_close(answer["f"].covariance, covariance[:40, :40])
+    assert_close(answer.log_evidence, evidence)
+
+
+def test_a_large_model_drops_what_nothing_reads():
+    text = """
+    var a[3000]: real ~ Normal(0, 1)
+    var b[3000]: real ~ Normal(a, 1)
+    c = exp(b)
+    coin ~ Bernoulli(logit = c[0])
+    """
+    answer = pgmlang.loads(text).query("marginal(a) given b[1] = 2", using="gaussian")
+    assert_close(answer["a"].mean[:3], [0, 1, 0])
+    assert_close(answer.log_evidence, norm(0, 2**0.5).logpdf(2))

@@ -10,7 +10,7 @@ from pgmlang.base.errors import ImpossibleEvidence
 from pgmlang.base.kernel import kernel
 from pgmlang.graph.answers import Answer, Marginal
 from pgmlang.graph.queries import Target
-from pgmlang.graph.variables import Variable
+from pgmlang.graph.variables import Axis, Variable
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.engine import (
@@ -25,7 +25,7 @@ from pgmlang.inference.gaussian.posterior import posterior_of
 from pgmlang.inference.gaussian.smoother import Track, advance
 from pgmlang.inference.gaussian.stages import Stages, stages_of, values_of
 from pgmlang.inference.gaussian.step import kalman_step, new_array
-from pgmlang.inference.gaussian.summaries import NormalQuantiles, drawn_marginal, plain
+from pgmlang.inference.gaussian.summaries import drawn_marginal, normal_marginal, plain
 from pgmlang.inference.gaussian.system import System
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.views.chain import Block
@@ -76,8 +76,9 @@ class KalmanFilter(Filter[Floats]):
         for steps, matrices, values in self._stretches(block):
             start, stop = first + steps.start, first + steps.stop
             total += np.broadcast_to(matrices.log_weights, (stop - start, 1)).sum()
+            transitions, offsets, noises = (part[:, 0] for part in matrices[:3])
             total += advance.sized(track.work(stop - start))(
-                belief[-1], belief[:-1], *(part[:, 0] for part in matrices[:3]), values, array,
+                belief[-1], belief[:-1], transitions, offsets, noises, values, array,
                 self.stages.tolerance, track.centres[start:stop], track.regimes[start:stop],
                 int(track.regimes[start - 1]) + 1 if start else 0, track.roots, track.backs,
             )  # fmt: skip
@@ -179,11 +180,8 @@ class KalmanStep(FilterStep):
             )
         return answer
 
-    def marginals(self, read: Reader) -> dict[str, Marginal]:
-        found = super().marginals(read)
-        for marginal in found.values():
-            marginal.quantiles = NormalQuantiles(marginal.mean, marginal.sd)
-        return found
+    def marginal(self, variable: Variable, axes: tuple[Axis, ...], arrays: Summary) -> Marginal:
+        return normal_marginal(axes, arrays["mean"], arrays["sd"], arrays.get("covariance"))
 
     def _part(self, target: Target, by_state: Floats) -> Floats:
         """The target's values, from [step, state, ...]."""
@@ -203,7 +201,7 @@ class KalmanStep(FilterStep):
         network, stated = self.problem.derived(network_of), self.problem.numbers(numbers)[None]
         assert isinstance(network, Network)
         answer = Answer(assignment={}, log_score=float(network.view.complete(stated)[0]))
-        for name, target in self.problem.reported.items():
+        for target in self.problem.reported.values():
             known = stated[0, target.elements]
             stated[0, target.elements] = np.where(known == known, known, self._part(target, means))
         answer.assignment = {

@@ -1,6 +1,7 @@
 """A problem as finite switches and a Gaussian for each of their settings."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -8,10 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints, join
+from pgmlang.expr.nodes import Random
 from pgmlang.graph.dependencies import body_of, variables_read
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Draw, Family, defined_elements, restricted
+from pgmlang.graph.families import Draw, Weight, defined_elements, restricted
 from pgmlang.graph.queries import Target
+from pgmlang.graph.variables import Variable
 from pgmlang.inference.gaussian import NO_GAUSSIANS
 from pgmlang.inference.gaussian.system import Pairs
 from pgmlang.inference.problem import Problem
@@ -20,7 +23,8 @@ from pgmlang.views.linear.statements import is_gaussian
 from pgmlang.views.linear.view import LinearView, integrable
 
 MOST_SETTINGS = 1 << 22
-_WORTH_PRUNING = 2000  # elements; past this, a full pruning costs more than it usually saves
+# Elements. Between these, they are pruned one by one only if that may rescue the problem.
+_ALWAYS_PRUNED, _NEVER_PRUNED = 2000, 50_000
 _LONGEST_VECTOR = 100  # of which a marginal holds the covariance
 
 
@@ -58,7 +62,7 @@ class Network:
                 yield settings[possible], log_weights[possible]
 
     @cached_property
-    def _vector_variables(self) -> dict[object, Draw]:
+    def _vector_variables(self) -> dict[Variable, Draw]:
         draws = (family for family in self.view.graph.families if isinstance(family, Draw))
         return {draw.variable: draw for draw in draws if draw.law.shape}
 
@@ -99,49 +103,75 @@ def network_of(problem: Problem) -> Network | str:
     graph = problem.whole
     if graph.tables is not None or not graph.derived(may_be_gaussian):
         return NO_GAUSSIANS
+    if graph.element_count > _ALWAYS_PRUNED:
+        rough = _network(problem, *_roughly_pruned(problem))
+        if graph.element_count > _NEVER_PRUNED or not (
+            isinstance(rough, str) or len(rough.switches)
+        ):
+            return rough
+    graph, needed = problem.core
+    drawn = np.zeros_like(needed)  # a vector is drawn whole, though only a part may be needed
+    for family in graph.families:
+        if isinstance(family, Draw) and family.law.shape:
+            drawn[defined_elements(family)] = True
+    return _network(problem, graph, needed | drawn & ~problem.observed)
+
+
+def _network(problem: Problem, graph: FactorGraph, unobserved: Bools) -> Network | str:
     try:
-        if graph.element_count > _WORTH_PRUNING and (whole := _unpruned(problem)):
-            return whole
-        graph, needed = problem.core
-        drawn = np.zeros_like(needed)  # a vector is drawn whole, though only a part may be needed
-        for family in graph.families:
-            if isinstance(family, Draw) and family.law.shape:
-                drawn[defined_elements(family)] = True
-        return Network(problem, graph, needed | drawn & ~problem.observed)
+        return Network(problem, graph, unobserved)
     except NotLinear as reason:
         return str(reason)
 
 
 def may_be_gaussian(graph: FactorGraph) -> bool:
     """A quick test that rules out most models."""
+    return bool(graph.derived(_candidates))
+
+
+def has_gaussians(problem: Problem) -> bool:
+    """Whether anything that may be Gaussian is unobserved."""
+    candidates = problem.graph.derived(_candidates)
+    return any(not problem.observed[v.first : v.first + v.size].all() for v in candidates)
+
+
+def _candidates(graph: FactorGraph) -> list[Variable]:
     drawn = {f.variable: is_gaussian(f.law) for f in graph.families if isinstance(f, Draw)}
     reals = (v for v in graph.variables if v.domain.kind == "real" and v.role != "deterministic")
-    return any(drawn.get(variable, True) for variable in reals)
+    return [variable for variable in reals if drawn.get(variable, True)]
 
 
-def _unpruned(problem: Problem) -> Network | None:
-    """The whole graph less its unread leaves, if that is Gaussian with no switches."""
-    graph = problem.whole
-    unobserved = ~problem.observed & (
-        graph.elements_where(lambda variable: variable.role != "data") | graph.defined
+def _roughly_pruned(problem: Problem) -> tuple[FactorGraph, Bools]:
+    """As `Problem.core`, but it drops only whole variables and draws that nothing reads."""
+    graph, wanted = problem.whole, problem.observed.copy()
+    wanted[problem.targets.elements] = wanted[problem.given.elements] = True
+    reads = {family: variables_read(body_of(family)) for family in graph.families}
+    pending = [node for f, nodes in reads.items() if isinstance(f, Weight) for node in nodes]
+    pending += variables_read(problem.query.expression) if problem.query.expression else []
+    read = set(pending)
+    needs: dict[Random, list[Random]] = defaultdict(list)
+    for family, nodes in reads.items():
+        if not isinstance(family, Weight):
+            needs[family.variable.node] += nodes
+    pending += [v.node for v in graph.variables if wanted[v.first : v.first + v.size].any()]
+    kept = set(pending)
+    while pending:
+        nodes = needs.pop(pending.pop(), [])
+        read.update(nodes)
+        pending += nodes
+    kept |= read
+    unobserved = ~problem.observed & graph.elements_where(
+        lambda v: v.node in kept or (v.role == "var" and v.node not in needs)
     )
+    if (gaps := unobserved & graph.elements_where(lambda v: v.role == "data")).any():
+        unobserved &= ~gaps | graph.defined
     if graph.dropped is not None:
         unobserved &= ~graph.dropped
-    readers = [body_of(family) for family in graph.families] + [problem.query.expression]
-    read = {node for reader in readers if reader for node in variables_read(reader)}
-    wanted = problem.observed.copy()
-    wanted[problem.targets.elements] = wanted[problem.given.elements] = True
-    families: list[Family] = []
-    for family in graph.families:
+    families = [f for f in graph.families if isinstance(f, Weight) or f.variable.node in kept]
+    for at, family in enumerate(families):
         if isinstance(family, Draw) and family.variable.node not in read:
             elements = defined_elements(family)
-            kept = wanted[elements].any(axis=1)
-            unobserved[elements[~kept]] = False
-            families += [restricted(family, kept)] if kept.any() else []
-        else:
-            families.append(family)
-    try:
-        network = Network(problem, replace(graph, families=tuple(families)), unobserved)
-    except NotLinear:
-        return None
-    return None if len(network.switches) else network
+            rows = np.asarray(wanted[elements].any(axis=1))
+            unobserved[elements[~rows]] = False
+            families[at] = restricted(family, rows)
+    return replace(graph, families=tuple(families)), unobserved

@@ -139,7 +139,7 @@ class Posterior(Beliefs):
             scatter = self.factors.solve(normals)[:, :size]
         else:
             scatter = self.factors.scatter(normals)
-        return self.mean + scatter.reshape(count, *self.mean.shape)
+        return np.asarray(self.mean + scatter.reshape(count, *self.mean.shape))
 
 
 def posterior_of(system: System, tree: CliqueTree, context: Context) -> Posterior:

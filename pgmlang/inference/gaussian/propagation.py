@@ -1,4 +1,4 @@
-"""Gaussian belief propagation. Where it converges, its means are exact and its variances are not."""
+"""Gaussian belief propagation. If it converges, its means are exact; its variances are not."""
 
 import numpy as np
 

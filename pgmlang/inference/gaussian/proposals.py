@@ -13,7 +13,7 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.gaussian import NO_GAUSSIANS
 from pgmlang.inference.gaussian.answering import Answering
 from pgmlang.inference.gaussian.expectation import Expectation
-from pgmlang.inference.gaussian.network import MOST_SETTINGS, Network, network_of
+from pgmlang.inference.gaussian.network import MOST_SETTINGS, Network, has_gaussians, network_of
 from pgmlang.inference.gaussian.posterior import Beliefs, posterior_of
 from pgmlang.inference.gaussian.propagation import LoopyBeliefs, has_loops
 from pgmlang.inference.gaussian.system import System
@@ -137,12 +137,10 @@ class LoopyStep(NetworkStep):
 def _propose(
     problem: Problem, request: Request, switching: bool, kind: type[NetworkStep] = NetworkStep
 ) -> Step | str:
-    if (
-        request.seconds_to_beat
-        < _SECONDS_TO_START + _SECONDS_PER_ENTRY * problem.graph.element_count
-        and not request.named
-    ):
-        return "a quicker plan was already found"
+    if request.seconds_to_beat < _SECONDS_PER_ENTRY * problem.graph.element_count:
+        return "just reading the model's terms would take too long"
+    if not has_gaussians(problem) and (switching or not request.named):
+        return NO_GAUSSIANS
     network = problem.derived(network_of)
     if isinstance(network, str):
         return network
@@ -167,7 +165,7 @@ def _objection(network: Network) -> str | None:
     if question == "joint" and 0 < len(problem.targets.untyped) < len(problem.targets):
         return "a joint is of finite variables or of real ones, not of both"
     if question == "map" and network.gaussian[elements].any():
-        summed = np.setdiff1d(network.switches, elements)
+        summed = network.switches[~np.isin(network.switches, elements, kind="table")]
         if len(summed):
             name = problem.graph.variable_of(int(summed[0])).name
             return f"with {name} summed out, the mode is that of a mixture and has no closed form"

@@ -58,7 +58,8 @@ class Track:
 
     def means(self) -> Floats:
         """The smoothed mean at each time."""
-        return self._walked(np.zeros((1, self.states)), np.zeros((1, 0, self.states)))[0]
+        means: Floats = self._walked(np.zeros((1, self.states)), np.zeros((1, 0, self.states)))[0]
+        return means
 
     def paths(self, count: int, generator: np.random.Generator) -> Floats:
         """Posterior draws, as [draw, time, state]."""
@@ -75,7 +76,7 @@ class Track:
             now, before = self.regimes[time + 1], self.regimes[time]
             carried = gains[now] @ root
             lagged[time] = self.roots[now] @ root @ (self.roots[before] @ carried).T
-            root = np.linalg.qr(np.hstack([carried, noises[now]]).T, mode="r").T
+            root = np.linalg.qr(np.hstack([carried, noises[now]]).T).R.T
         return lagged
 
     def _walked(self, last: Floats, noise: Floats) -> Floats:

@@ -9,7 +9,7 @@ from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Request
 from pgmlang.inference.filters.engine import chain_of
 from pgmlang.inference.gaussian import NO_GAUSSIANS
-from pgmlang.inference.gaussian.network import may_be_gaussian
+from pgmlang.inference.gaussian.network import has_gaussians, may_be_gaussian
 from pgmlang.inference.gaussian.step import ROUNDING
 from pgmlang.inference.problem import Problem
 from pgmlang.views.chain import Chain, Slice
@@ -91,7 +91,7 @@ class Stages:
         """From [step, state, ...] to [step, position, ...]."""
         rows = self.rows[variable]
         if (rows == rows[0]).all():
-            return by_state.take(rows[0], axis=1)
+            return np.asarray(by_state.take(rows[0], axis=1))
         return np.asarray(by_state[np.arange(len(kinds))[:, None], rows[kinds]])
 
     def spreads(self, variable: Variable, kinds: Ints, roots: Floats) -> dict[str, Floats]:
@@ -116,21 +116,23 @@ def values_of(stage: Stage, frames: Floats) -> Floats:
 
 def stages_of(problem: Problem, request: Request) -> Stages | str:
     """The problem as a linear-Gaussian chain, perhaps with switches; or why it is none."""
-    if not problem.graph.derived(may_be_gaussian):
-        return NO_GAUSSIANS
     insists = request.named or problem.query.question == "filter"
+    if not (may_be_gaussian(problem.graph) if insists else has_gaussians(problem)):
+        return NO_GAUSSIANS
     choices = {"pinning": True} | ({} if insists else {"most_cells": _MOST_CELLS})
     chain = chain_of(problem, **choices)
-    if isinstance(chain, Chain) and 1 < chain.lanes <= _SHORT_VECTOR:
-        # The coordinates of a short vector stay together, so that it has a covariance.
-        if any(chain.tracks[v].lane_axis == len(v.axes) - 1 for v in chain.targets):
-            whole = chain_of(problem, lanes=False, **choices)
-            chain = whole if isinstance(whole, Chain) else chain
-    return chain if isinstance(chain, str) else chain.derived(_stages)
+    if isinstance(chain, str):
+        return chain
+    # The coordinates of a short vector stay together, so that it has a covariance.
+    is_split = any(chain.tracks[v].lane_axis == len(v.axes) - 1 for v in chain.targets)
+    if is_split and chain.lanes <= _SHORT_VECTOR:
+        whole = chain_of(problem, lanes=False, **choices)
+        chain = whole if isinstance(whole, Chain) else chain
+    return chain.derived(_stages)
 
 
 def _stages(chain: Chain) -> Stages | str:
-    if all(variable.domain.finite for variable in chain.hidden):
+    if chain.hidden and all(variable.domain.finite for variable in chain.hidden):
         return NO_GAUSSIANS
     try:
         return Stages(chain)

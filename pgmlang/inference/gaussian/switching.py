@@ -72,14 +72,16 @@ class SwitchingFilter(Filter[Mixture]):
         self, belief: Mixture, stage: Stage, matrices: list[Floats], values: Floats
     ) -> tuple[Mixture, float]:
         """The next components, coded by all the step's switches, and the step's log weight."""
-        table = matrices[3].reshape(-1, _new_settings(stage.transition))
+        transitions, offsets, noises, log_weights = matrices
+        table = log_weights.reshape(-1, _new_settings(stage.transition))
         parents, fresh = np.nonzero(table[belief.codes] > -np.inf)
         codes, moments = belief.codes[parents] * table.shape[1] + fresh, belief.moments[parents]
-        logs = np.log(belief.weights)[parents] + matrices[3][codes]
+        logs = np.log(belief.weights)[parents] + log_weights[codes]
         array = new_array(*self.stages.sizes)
         _step_each.sized(len(codes) * array.size * len(array))(
-            moments, codes, logs, *matrices[:3], values, array, self.stages.tolerance
-        )
+            moments, codes, logs, transitions, offsets, noises, values, array,
+            self.stages.tolerance,
+        )  # fmt: skip
         if (top := logs.max(initial=-np.inf)) == -np.inf:
             return belief, -np.inf
         weights = np.exp(logs - top)
@@ -198,6 +200,7 @@ def _step(problem: Problem, stages: Stages, children: float, most: float, mergin
     memory = 32 * (most + stages.chain.steps) * (stages.states + 2) ** 2 + 32 * _NUMBERS_AT_ONCE
     reason = f"a sum of up to {most:,.0f} Gaussians, over a state of {stages.states}"
     estimate = Estimate(reason, seconds, int(memory), "approximate" if merging else "exact")
+    estimate.integrated = [v.name for v in stages.chain.hidden if not v.domain.finite]
     return FilterStep(problem, SwitchingFilter(stages, merging), estimate)
 
 

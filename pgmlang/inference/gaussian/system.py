@@ -90,10 +90,14 @@ class System:
             yield System(self.quadratic, self.pairs, gentle=True)
         levels = np.unique(self._strengths[(self._strengths > 0) & (self._strengths < np.inf)])
         gaps = levels[1:] / levels[:-1]
-        for at in np.argsort(-gaps)[:3]:
-            if gaps[at] > _WIDE_GAP:
-                yield System(self.quadratic, self.pairs, levels[at + 1])
-                yield System(self.quadratic, self.pairs, levels[at + 1], gentle=True)
+        ceilings = [levels[at + 1] for at in np.argsort(-gaps)[:3] if gaps[at] > _WIDE_GAP]
+        if len(levels) and levels[-1] > _WIDE_GAP * np.median(levels):
+            ceilings.append(_WIDE_GAP * np.median(levels))
+        if len(levels) and levels[-1] > _WIDE_GAP * levels[0]:
+            ceilings.append(_WIDE_GAP * levels[0])
+        for ceiling in ceilings:
+            yield System(self.quadratic, self.pairs, ceiling)
+            yield System(self.quadratic, self.pairs, ceiling, gentle=True)
 
     @property
     def products(self) -> float:

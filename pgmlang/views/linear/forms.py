@@ -140,7 +140,7 @@ class Expander:
     def _expand(self, node: Expr) -> Form:
         base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
         for index in indices:
-            self.known(index, "an index")
+            self.known(index, "an index or a condition")
         if isinstance(base, Random):
             if base not in self._ids:
                 self._ids[base] = self._find_ids(base)

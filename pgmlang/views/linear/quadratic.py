@@ -90,40 +90,41 @@ class Collector:
     def add_noisy(self, statement: Noisy, rows: Rows) -> None:
         spread = rows.value(statement.spread).astype(np.float64)
         if statement.axis is None:
-            variances = spread**2
+            variances, defines = spread**2, True
         else:
             size = spread.shape[-1]
             mixing, variances = decorrelated(spread)
+            defines = not np.triu(mixing, 1).any()  # each row has a coordinate of its own
             self._unmix(mixing, variances, rows.count)
             by_row = np.broadcast_to(variances, (rows.count, *variances.shape[1:]))
             variances = by_row.swapaxes(1, 2).reshape(rows.count * size, variances.shape[1])
             rows = rows.expand((loop_over(statement.axis),))
         with np.errstate(divide="ignore", over="ignore"):
             numbers = self.add_rows(statement.residual, rows, 1 / variances)
-        places = (
-            self._places[rows.value(statement.child.terms[0].element)]
-            if statement.child.terms
-            else np.full(1, -1)
-        )
-        shifts = np.arange(self.copies) * self._unknowns
-        self._children.append((numbers, np.where(places < 0, -1, places + shifts)))
+        if statement.child.terms and defines:
+            places = self._places[rows.value(statement.child.terms[0].element)]
+            shifts = np.arange(self.copies) * self._unknowns
+            self._children.append((numbers, np.where(places < 0, -1, places + shifts)))
         logs = np.log(np.where(variances > 0, 2 * np.pi * variances, 1.0))
         self.log_scale -= _total(logs, rows.count) / 2
 
     def _unmix(self, mixing: Floats, variances: Floats, count: int) -> None:
         """Note how to make the coordinates of the next `count` vector draws independent."""
         size = mixing.shape[-1]
-        numbers = self.count + np.arange(count * size * self.copies)
-        numbers = numbers.reshape(count, size, self.copies).swapaxes(1, 2)
+        flat_numbers = self.count + np.arange(count * size * self.copies)
+        numbers = flat_numbers.reshape(count, size, self.copies).swapaxes(1, 2)
         inverse = np.linalg.inv(mixing)
-        later, earlier = np.nonzero(np.tril(inverse.any(axis=(0, 1)), -1))
-        if len(later):
-            parts = numbers[..., later], numbers[..., earlier], inverse[..., later, earlier]
+        log_jacobians = -np.linalg.slogdet(mixing)[1]
+        self.log_scale += _total(log_jacobians, count)
+        if (mixing != np.eye(size)).any():
+            new, old = np.nonzero(inverse.any(axis=(0, 1)))
+            parts = numbers[..., new], numbers[..., old], inverse[..., new, old]
             self._mixing.append((*parts[:2], np.broadcast_to(parts[2], parts[0].shape)))
         if (flat := variances == 0).any():
             carrier = mixing * ~flat[..., None, :]
             gram = carrier.mT @ carrier + flat[..., None, :] * np.eye(size)
-            share = -np.linalg.slogdet(gram)[1] / 2 / np.maximum(flat.sum(axis=-1), 1)
+            log_volumes = -np.linalg.slogdet(gram)[1] / 2 - log_jacobians
+            share = log_volumes / np.maximum(flat.sum(axis=-1), 1)
             self._volumes.append((numbers, np.broadcast_to(share[..., None], numbers.shape)))
 
     def add_log_weight(self, form: Form, rows: Rows) -> None:
@@ -145,7 +146,9 @@ class Collector:
         matrix = _sparse(self._entries, (self.count, self.copies * self._unknowns))
         offsets = _flat(self._offsets)
         if self._mixing:
-            identity = np.arange(self.count), np.arange(self.count), np.ones(self.count)
+            mixed = join([rows.ravel() for rows, _, _ in self._mixing])
+            others = np.flatnonzero(np.bincount(mixed, minlength=self.count) == 0)
+            identity = others, others, np.ones(len(others))
             mixing = _sparse([identity, *self._mixing], (self.count, self.count))
             matrix, offsets = mixing @ matrix, mixing.times(offsets)
         partners = join([part.ravel() for part in self._partners])

@@ -10,9 +10,11 @@ import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import DataError
+from pgmlang.expr.affine import box_of
 from pgmlang.expr.build import constant, gather
 from pgmlang.expr.evaluate import DTYPES, Rows, value_of
-from pgmlang.expr.nodes import Expr, Gather, Loop, Random, Symbol
+from pgmlang.expr.nodes import Expr, Gather, Random, Symbol
+from pgmlang.graph.families import Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.potentials.gaussian import root_of
 from pgmlang.views.chain import Feed, Slice, Term
@@ -81,9 +83,9 @@ class Transition:
             except NotLinear as reason:
                 place = f" at {term.source.span}" if term.source.span else ""
                 raise NotLinear(f"{reason}{place}") from None
-            if term.value and term.target and not self._expander.unknown_in(term.value):
-                if isinstance(term.target, Random) and self._expander.unknown_in(term.target):
-                    computed[term.target] = term.value
+            cell, unknown_in = term.target, self._expander.unknown_in
+            if cell and unknown_in(cell) is cell and term.value and not unknown_in(term.value):
+                computed[cell] = term.value
 
     def _read(self, term: Term, target: Expr | None) -> None:
         expander = self._expander
@@ -93,7 +95,8 @@ class Transition:
         elif target is None:
             self._read_energy(term, expander.quadratic(term.log_weight))
         elif (term.law and not is_gaussian(term.law)) or target.kind != "real":
-            raise NotLinear(f"{getattr(term.source, 'variable', target).name} is not Normal")
+            assert not isinstance(term.source, Weight)
+            raise NotLinear(f"{term.source.variable.name} is not Normal")
         elif len(target.shape) > 1:
             raise NotLinear("a matrix is defined whole")
         else:
@@ -171,8 +174,13 @@ class Transition:
             np.stack(np.broadcast_arrays(blank[side], *(o[side] for o in outputs)), 2)[:, :, 1:]
             for side in range(2)
         )
-        parts = loadings[..., :states], offsets, loadings[..., states:]
-        return Matrices(*map(np.ascontiguousarray, parts), self._log_weights(rows, frames))
+        parts = (
+            loadings[..., :states],
+            offsets,
+            loadings[..., states:],
+            self._log_weights(rows, frames),
+        )
+        return Matrices(*map(np.ascontiguousarray, parts))
 
     def _log_weights(self, rows: Rows, frames: Floats) -> Floats:
         total = np.zeros((1, self.settings.shape[1]))
@@ -223,14 +231,11 @@ def _substituted(
     rows = _along(rows, {(draw.axes or [Symbol("")])[0]: np.arange(size)})
     loadings, offsets = np.zeros((1, 1, size, width)), rows.value(draw.mean.offset) + np.zeros(size)
     for term in draw.mean.terms:
-        loops = [clause for clause in term.plate if isinstance(clause, Loop)]
-        if len(loops) < len(term.plate) or any(loop.stop.free | loop.start.free for loop in loops):
-            raise NotLinear("a sum is too irregular")
-        inner = _along(
-            rows, {c.symbol: np.arange(value_of(c.start), value_of(c.stop)) for c in loops}
-        )
+        box = box_of(term.plate)
+        assert box is not None  # a slice's only loops over cells are those of matrix products
+        inner = _along(rows, {symbol: np.array(steps) for symbol, steps in box.items()})
         elements, coefficients = inner.value(term.element), inner.value(term.coefficient)
-        whole = np.ones([1] * 3 + [int(value_of(c.stop - c.start)) for c in loops])
+        whole = np.ones([1, 1, 1, *map(len, box.values())])
         for number in np.unique(elements[elements >= 0]).tolist():
             weights = (coefficients * ((elements == number) * whole)).sum(
                 tuple(range(3, whole.ndim))

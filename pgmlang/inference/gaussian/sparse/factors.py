@@ -4,6 +4,8 @@ Each clique keeps the conditional of its pivots `x` given its separator `s`: the
 `unmixing @ x + gains @ s` are independent, with the precisions `pivots`.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
@@ -44,7 +46,7 @@ class Factors:
         starts = self.tree.block_starts
         shares = np.linspace(0, starts[-1], 2 + int(self.tree.seconds / _SECONDS_PER_CALL))
         ends = starts.searchsorted(shares).tolist()
-        return [(start, stop) for start, stop in zip(ends, ends[1:], strict=False) if start < stop]
+        return [(start, stop) for start, stop in pairwise(ends) if start < stop]
 
     def solve(self, sides: Floats) -> Floats:
         """The solution for each row of `sides`."""
