@@ -25,8 +25,6 @@ from pgmlang.runtime.running import Progress
 
 if TYPE_CHECKING:
     from pgmlang.api.stream import Stream
-
-if TYPE_CHECKING:
     from pgmlang.report.comparison import Comparison
 
 _DEFAULT_QUERY = Query("marginal", "marginal()")
