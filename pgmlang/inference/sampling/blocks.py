@@ -9,8 +9,7 @@ import numpy as np
 from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.kernel import Kernel, kernel_with
 from pgmlang.codegen.function import Function
-from pgmlang.codegen.natives import _native as native
-from pgmlang.codegen.natives import invoke
+from pgmlang.codegen.natives import invoke, native
 
 # For a move's kernel and the kernels that it calls, when they allocate nothing.
 move_kernel = kernel_with(no_cpython_wrapper=True, _nrt=False)
@@ -168,7 +167,9 @@ def _type_run_move(_: Any, rows: Any, position: Any, state: Any, stream: Any, wa
         for kind, data, length in zip(wanted.args, words[::2], words[1::2], strict=False):
             array = context.make_array(kind)(context, builder)
             pointer, size = builder.inttoptr(data, array.data.type), length.type(8)
-            context.populate_array(array, pointer, [length], [size], size, None)
+            context.populate_array(
+                array, data=pointer, shape=[length], strides=[size], itemsize=size, meminfo=None
+            )
             arrays.append(array._getvalue())
         shape = context.call_conv.get_function_type(wanted.return_type, wanted.args)
         callee = builder.inttoptr(code, shape.as_pointer())
