@@ -267,3 +267,10 @@ def test_a_nonlinear_chain_is_declined_with_the_place():
     model = pgmlang.loads(LEVEL.replace("x[t-1]", "sin(x[t-1])"), {"y": GAPPY})
     with pytest.raises(pgmlang.Error, match=r"x is not used linearly at <model>:6"):
         model.query("filter(x)", using="kalman")
+
+
+def test_a_long_level_that_barely_moves_is_solved_sparsely():
+    y = np.arange(400.0) % 7
+    answer = pgmlang.loads(LEVEL, {"y": y, "drift": 1e-9}).query("marginal(x)", using="gaussian")
+    assert_close(answer["x"].mean, np.full(400, y.sum() / (400 + 1 / 9)))
+    assert_close(answer["x"].sd ** 2, np.full(400, 1 / (400 + 1 / 9)))

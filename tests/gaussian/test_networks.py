@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -222,3 +223,21 @@ def test_a_large_model_drops_what_nothing_reads():
     answer = pgmlang.loads(text).query("marginal(a) given b[1] = 2", using="gaussian")
     assert_close(answer["a"].mean[:3], [0, 1, 0])
     assert_close(answer.log_evidence, norm(0, 2**0.5).logpdf(2))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_scales_fourteen_orders_apart_against_exact_fractions(seed):
+    rng, count = np.random.default_rng(seed), 6
+    links = np.tril(rng.integers(-2, 3, (count, count)) * (rng.random((count, count)) < 0.5), -1)
+    sds, lines = rng.choice([1e-7, 1e-3, 1, 1e3, 1e7], count), []
+    for at in range(count):
+        mean = " + ".join(["0"] + [f"{w} * v{k}" for k, w in enumerate(links[at]) if w])
+        lines.append(f"v{at} ~ Normal({mean}, {sds[at]})")
+    total = np.linalg.inv(np.eye(count) - links).round().astype(int).astype(object)
+    prior = total * [Fraction(sd) ** 2 for sd in sds] @ total.T
+    variances = (prior.diagonal() - prior[-1] ** 2 / prior[-1, -1]).astype(float)[:-1]
+    model = pgmlang.loads("\n".join(lines))
+    answer = model.query("marginal() given v5 = 0")
+    np.testing.assert_allclose([m.sd**2 for m in answer.marginals.values()], variances, rtol=1e-7)
+    draws = model.query("sample(n = 400) given v5 = 0", seed=seed).draws
+    np.testing.assert_allclose([d.var() for d in draws.values()], variances, rtol=0.35)

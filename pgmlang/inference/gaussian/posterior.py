@@ -8,11 +8,15 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.context import Context
 from pgmlang.inference.gaussian.sparse.cliques import CliqueTree
+from pgmlang.inference.gaussian.sparse.decimals import DecimalInverse
 from pgmlang.inference.gaussian.sparse.factors import Factors
 from pgmlang.inference.gaussian.system import System
 
 _SAFE_SHARE = 1e-5  # of its diagonal entry that a pivot keeps; below it, the error is measured
 _GOOD, _TOLERABLE = 1e-9, 1e-5  # relative errors in the least accurate variance
+_LEAST_SHARE = 1e-31  # below this, the rounding of the model's own numbers could explain a pivot
+_MOST_DECIMAL_ROWS, _MOST_DECIMAL_PRODUCTS = 200, 200_000
+_EPSILON = 2.0**-52
 _LOG_TWO_PI = np.log(2 * np.pi)
 
 
@@ -59,46 +63,110 @@ class Beliefs(ABC):
 
 
 class Posterior(Beliefs):
-    def __init__(self, system: System, tree: CliqueTree, context: Context) -> None:
-        self.system, self._context = system, context
-        self.factors = Factors(tree, system.matrix, context)
-        self.weakest, self.error = self._judged()
+    """Exact beliefs. `pivots` are those of the elimination, by row of the system."""
 
-    def _judged(self) -> tuple[int, float]:
-        """The pivot that cancellation has hurt most, and its relative error if that may matter."""
-        system, pivots = self.system, self.factors.pivots
-        if not len(pivots):
-            return 0, 0.0
+    pivots: Floats
+
+    @cached_property
+    def log_determinants(self) -> Floats:  # type: ignore[override]
+        system, logs = self.system, np.log(np.abs(self.pivots))
+        own: Floats = logs[: system.size].reshape(system.copies, -1).sum(axis=1)
+        return own + system.by_copy(system.stiff, logs[system.size :])
+
+    def weakest(self, order: Ints) -> tuple[int, float]:
+        """The pivot that cancellation has hurt most, and the share of it that is left."""
+        system = self.system
         with np.errstate(all="ignore"):
             scales = np.abs(system.matrix.diagonal())
             if len(system.stiff):
                 rows, columns, values = system.constraints
                 scales[system.size :] = -np.bincount(rows, values**2 / scales[columns])
-            shares = pivots / scales
-            broken = np.flatnonzero(~((shares > 0) & (shares < np.inf)))
-            if len(broken):
-                return int(broken[self.factors.tree.positions[broken].argmin()]), np.inf
-            weakest = int(shares.argmin())
-            if shares[weakest] > _SAFE_SHARE:
-                return weakest, 0.0
-            unit = (np.arange(len(pivots)) == weakest) * 1.0
-            response = self.factors.solve(unit[None])[0]
-            error = abs(1 + system.descent(response, 0.0) @ response / response[weakest])
-        return weakest, float(np.nan_to_num(error, nan=np.inf))
+            shares = (self.pivots / scales)[order]
+        if not len(shares):
+            return 0, 1.0
+        # What follows a broken pivot means nothing, so the first such is the one to blame.
+        shares[~((shares > 0) & (shares < np.inf))] = 0.0
+        return int(order[shares.argmin()]), float(shares.min())
+
+    @abstractmethod
+    def covariances(self, left: Ints, right: Ints) -> Floats:
+        """Of pairs of columns that are in the system's pattern."""
+
+    @abstractmethod
+    def responses(self, sides: Floats) -> Floats:
+        """The covariance matrix times each row of `sides`."""
+
+    @abstractmethod
+    def scatter(self, count: int, generator: np.random.Generator) -> Floats:
+        """[draw, column]: draws less the mean."""
+
+    def draws(self, count: int, generator: np.random.Generator) -> Floats:
+        """[draw, copy, unknown]."""
+        scatter = self.scatter(count, generator).reshape(count, *self.mean.shape)
+        return np.asarray(self.mean + scatter)
+
+
+class DecimalPosterior(Posterior):
+    def __init__(self, system: System, tree: CliqueTree) -> None:
+        self.system, self._inverse = system, DecimalInverse(system, tree.order)
+        self.pivots = self._inverse.pivots
+        row, share = self.weakest(tree.order)
+        if share < _LEAST_SHARE:
+            raise _improper(system, row)
+        self.point = self._inverse.point
+
+    @property
+    def variances(self) -> Floats:
+        return np.abs(self._inverse.covariance.diagonal()).reshape(self.system.copies, -1)
+
+    def covariances(self, left: Ints, right: Ints) -> Floats:
+        return np.asarray(self._inverse.covariance[left, right])
+
+    def responses(self, sides: Floats) -> Floats:
+        return sides @ self._inverse.covariance
+
+    def scatter(self, count: int, generator: np.random.Generator) -> Floats:
+        return generator.standard_normal((count, self.system.size)) @ self._inverse.root().T
+
+
+class SparsePosterior(Posterior):
+    """`error` estimates the relative error of its least accurate variance."""
+
+    def __init__(self, system: System, tree: CliqueTree, context: Context) -> None:
+        self.system, self._context = system, context
+        self.factors = Factors(tree, system.matrix, context)
+        self.pivots = self.factors.pivots
+        self.row, share = self.weakest(tree.order)
+        self.error = _EPSILON / share if share else np.inf
+        if 0 < share < _SAFE_SHARE:
+            self.error = max(self.error, self._measured_error())
+        if len(system.stiff) and self.error <= _TOLERABLE:
+            self.error = max(self.error, self._cancellation())
+
+    def _measured_error(self) -> float:
+        """Solve for the weakest direction, and see if the rows agree about its variance."""
+        unit = (np.arange(len(self.pivots)) == self.row) * 1.0
+        response = self.factors.solve(unit[None])[0]
+        with np.errstate(all="ignore"):
+            error = abs(1 + self.system.descent(response, 0.0) @ response / response[self.row])
+        return float(np.nan_to_num(error, nan=np.inf))
+
+    def _cancellation(self) -> float:
+        """Multipliers subtract from variances that may have begun far larger than they end."""
+        system = self.system
+        rounding = _EPSILON / self.pivots[: system.size]
+        firmest = system.strengths[system.strengths < np.inf].max(initial=0)
+        if rounding.max() * firmest <= _GOOD:
+            return 0.0
+        return float((rounding / np.maximum(self.variances.ravel(), 1 / firmest)).max())
 
     @cached_property
     def point(self) -> Floats:  # type: ignore[override]
         point = np.zeros(len(self.factors.pivots))
-        for _ in range(3 if self.error or len(self.system.stiff) else 1):
+        for _ in range(3 if self.error > _EPSILON / _SAFE_SHARE or len(self.system.stiff) else 1):
             side = self.system.descent(point, self.system.quadratic.offsets)
             point += self.factors.solve(side[None])[0]
         return point
-
-    @cached_property
-    def log_determinants(self) -> Floats:  # type: ignore[override]
-        system, logs = self.system, np.log(np.abs(self.factors.pivots))
-        own: Floats = logs[: system.size].reshape(system.copies, -1).sum(axis=1)
-        return own + system.by_copy(system.stiff, logs[system.size :])
 
     @cached_property
     def _selected(self) -> Floats:
@@ -111,7 +179,6 @@ class Posterior(Beliefs):
         return np.maximum(diagonal, 0.0).reshape(self.system.copies, -1)
 
     def covariances(self, left: Ints, right: Ints) -> Floats:
-        """Of pairs of columns that are in the system's pattern."""
         matrix, positions = self.system.matrix, self.factors.tree.positions
         swapped = positions[left] > positions[right]
         keys = matrix.rows * matrix.width + matrix.columns
@@ -121,39 +188,43 @@ class Posterior(Beliefs):
         return found
 
     def responses(self, sides: Floats) -> Floats:
-        """The covariance matrix times each row of `sides`."""
         padded = np.pad(sides, ((0, 0), (0, len(self.system.stiff))))
         return self.factors.solve(padded)[:, : self.system.size]
 
-    def draws(self, count: int, generator: np.random.Generator) -> Floats:
-        """[draw, copy, unknown]."""
+    def scatter(self, count: int, generator: np.random.Generator) -> Floats:
         system, size = self.system, self.system.size
         normals = generator.standard_normal((count, len(self.point)))
-        if len(system.stiff):
-            # Noise with the precision as its covariance comes out of a solve as posterior noise.
-            precision = system.precision
-            order = self.factors.tree.order
-            loose = Factors(CliqueTree(precision, order[order < size]), precision, self._context)
-            normals[:, :size] = [precision.times(row) for row in loose.scatter(normals[:, :size])]
-            normals[:, size:] *= np.sqrt(system.slack)
-            scatter = self.factors.solve(normals)[:, :size]
-        else:
-            scatter = self.factors.scatter(normals)
-        return np.asarray(self.mean + scatter.reshape(count, *self.mean.shape))
+        if not len(system.stiff):
+            return self.factors.scatter(normals)
+        # Noise with the precision as its covariance comes out of a solve as posterior noise.
+        precision, order = system.precision, self.factors.tree.order
+        loose = Factors(CliqueTree(precision, order[order < size]), precision, self._context)
+        normals[:, :size] = [precision.times(row) for row in loose.scatter(normals[:, :size])]
+        normals[:, size:] *= np.sqrt(system.slack)
+        return self.factors.solve(normals)[:, :size]
 
 
 def posterior_of(system: System, tree: CliqueTree, context: Context) -> Posterior:
-    """The posterior by the first statement of the system that keeps its digits; or `Improper`."""
-    best = first = Posterior(system, tree, context)
-    for other in system.alternatives() if best.error > _GOOD else ():
+    """The posterior by the first method that keeps its digits; or `Improper`."""
+    best = first = SparsePosterior(system, tree, context)
+    if first.error <= _GOOD:
+        return first
+    is_small = len(tree.order) <= _MOST_DECIMAL_ROWS and system.products <= _MOST_DECIMAL_PRODUCTS
+    if is_small and (system.quadratic.partners == np.arange(len(system.weights))).all():
+        return DecimalPosterior(System(system.quadratic, gentle=True), tree)
+    for other in system.alternatives():
         own = other.tree()
         if own.seconds < 1 + 20 * tree.seconds and 16 * own.entries < context.budget.memory:
-            best = min(best, Posterior(other, own, context), key=lambda found: found.error)
+            best = min(best, SparsePosterior(other, own, context), key=lambda found: found.error)
         if best.error <= _GOOD:
             break
-    if best.error <= _TOLERABLE:
-        return best
-    if first.weakest < system.size:
-        raise Improper(first.weakest)
+    if best.error > _TOLERABLE:
+        raise _improper(system, first.row)
+    return best
+
+
+def _improper(system: System, row: int) -> Improper:
+    if row < system.size:
+        return Improper(row)
     rows, columns, _ = system.constraints
-    raise Improper(int(columns[rows == first.weakest - system.size][0]), repeated=True)
+    return Improper(int(columns[rows == row - system.size][0]), repeated=True)

@@ -53,7 +53,8 @@ class System:
         return np.bincount(matrix.rows, matrix.values**2, matrix.height).astype(np.float64)
 
     @cached_property
-    def _strengths(self) -> Floats:
+    def strengths(self) -> Floats:
+        """The precision that each squared row gives along its own direction."""
         quadratic = self.quadratic
         squares = (quadratic.partners == np.arange(len(self.weights))) & (self._lengths > 0)
         return np.where(squares, quadratic.weights, 0.0) * self._lengths
@@ -61,7 +62,7 @@ class System:
     def _soften(self, ceiling: float, gentle: bool) -> None:
         matrix, stated = self.quadratic.matrix, self.quadratic.weights
         self.vacuous = self.hard[self._lengths[self.hard] == 0]
-        self.stiff = np.flatnonzero(self._strengths >= ceiling)
+        self.stiff = np.flatnonzero(self.strengths >= ceiling)
         self.weights = stated.copy()
         self.weights[self.stiff] = self.weights[self.hard] = 0.0
         firmness = np.bincount(matrix.columns, self.weights[matrix.rows] * matrix.values**2)
@@ -88,7 +89,7 @@ class System:
         """Other ways to state the same problem, for when this one loses too many digits."""
         if len(self.stiff):
             yield System(self.quadratic, self.pairs, gentle=True)
-        levels = np.unique(self._strengths[(self._strengths > 0) & (self._strengths < np.inf)])
+        levels = np.unique(self.strengths[(self.strengths > 0) & (self.strengths < np.inf)])
         gaps = levels[1:] / levels[:-1]
         ceilings = [levels[at + 1] for at in np.argsort(-gaps)[:3] if gaps[at] > _WIDE_GAP]
         if len(levels) and levels[-1] > _WIDE_GAP * np.median(levels):

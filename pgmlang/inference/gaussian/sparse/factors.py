@@ -75,7 +75,7 @@ class Factors:
         return found
 
 
-@kernel_with(no_cpython_wrapper=True)
+@kernel_with(no_cpython_wrapper=True, forceinline=True)
 def _matrix(buffer: Floats, start: int, height: int, width: int) -> Floats:
     return buffer[start : start + height * width].reshape((height, width))
 
@@ -95,8 +95,8 @@ def _invert_block(block: Floats, unmixing: Floats, pivots: Floats, first: int) -
             if ratio != 0:
                 for later in range(np.uint64(row), np.uint64(size)):
                     block[row, later] -= ratio * block[pivot, later]
-                for column in range(pivot + 1):
-                    unmixing[row, column] -= ratio * unmixing[pivot, column]
+                for earlier in range(np.uint64(pivot + 1)):
+                    unmixing[row, earlier] -= ratio * unmixing[pivot, earlier]
 
 
 @_inner
@@ -195,24 +195,24 @@ def _substitute(
             rest, gains = separator_starts[clique + 1] - member, unmixing + size * size
             for at in range(rest):
                 near[at] = side[members[member + at]]
-            if turn < count:
-                for row in range(size - 1, -1, -1):
-                    total, base = 0.0, np.uint64(gains + row * rest)
-                    for at in range(row + 1):
-                        total += blocks[unmixing + row * size + at] * side[first + at]
+            for step in range(size):
+                row = size - 1 - step if turn < count else step
+                total, pivot = side[first + row], np.uint64(first)
+                own, other = np.uint64(unmixing + row * size), np.uint64(gains + row * rest)
+                if turn < count:
+                    for column in range(np.uint64(row)):
+                        total += blocks[own + column] * side[pivot + column]
                     for column in range(np.uint64(rest)):
-                        near[column] -= total * blocks[base + column]
-                    side[first + row] = total / pivots[first + row]
-                for at in range(rest):
-                    side[members[member + at]] = near[at]
-                continue
-            for row in range(size):
-                total, base = side[first + row], np.uint64(gains + row * rest)
-                for column in range(np.uint64(rest)):
-                    total -= blocks[base + column] * near[column]
+                        near[column] -= total * blocks[other + column]
+                    total /= pivots[first + row]
+                else:
+                    for column in range(np.uint64(rest)):
+                        total -= blocks[other + column] * near[column]
+                    for column in range(np.uint64(row)):
+                        side[pivot + column] += blocks[own + column] * total
                 side[first + row] = total
-                for at in range(row):
-                    side[first + at] += blocks[unmixing + row * size + at] * total
+            for at in range(rest if turn < count else 0):
+                side[members[member + at]] = near[at]
 
 
 @_inner
