@@ -5,7 +5,16 @@ from typing import Any
 
 from pgmlang.base.errors import OptionError, listing, near_miss
 from pgmlang.graph.queries import Using
-from pgmlang.inference import exact, filters, gaussian, messages, nonlinear, optimisation, search
+from pgmlang.inference import (
+    exact,
+    filters,
+    gaussian,
+    messages,
+    nonlinear,
+    optimisation,
+    sampling,
+    search,
+)
 from pgmlang.inference.algorithm import Algorithm, Option, Records
 
 # Without `using`, the cheapest of these that fits the budget is taken.
@@ -24,6 +33,7 @@ DEFAULTS: Records = (
     *optimisation.DEFAULTS,
     *messages.DEFAULTS,
     *gaussian.DEFAULTS,
+    *sampling.DEFAULTS,
 )
 
 # What `using` can name. One name may have several records, for different kinds of model.
@@ -34,6 +44,7 @@ ALGORITHMS: Records = (
     *nonlinear.APPROXIMATE,
     *messages.APPROXIMATE,
     *optimisation.APPROXIMATE,
+    *sampling.APPROXIMATE,
 )
 
 

@@ -1,6 +1,10 @@
-"""The options that every Markov chain takes."""
+"""What the records of all Markov chains share."""
 
+from pgmlang.graph.queries import Question
 from pgmlang.inference.algorithm import Option
+
+QUESTIONS: frozenset[Question] = frozenset({"marginal", "joint", "expect", "sample"})
+GUARANTEE = "right in the limit; reports R-hat and effective sample size"
 
 CHAIN_OPTIONS = (
     Option(

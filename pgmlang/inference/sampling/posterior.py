@@ -8,12 +8,14 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import listing
+from pgmlang.distributions import Simple
 from pgmlang.graph.domain import REAL
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Draw, Family, Weight, defined_elements, restricted
 from pgmlang.graph.surgery import pruned
 from pgmlang.graph.variables import Axis, Variable
 from pgmlang.inference.problem import Problem
+from pgmlang.views.density.rows import target_of
 from pgmlang.views.density.view import DensityView
 
 
@@ -52,6 +54,19 @@ class Posterior:
 
     def names(self, elements: Bools) -> str:
         return listing([v.name for v in self.graph.variables_among(np.flatnonzero(elements))])
+
+
+def within_turns(density: DensityView, free: Bools) -> DensityView:
+    """An angle's density repeats for ever, so a move of its value must be kept to one turn."""
+    graph, limits = density.graph, []
+    for draw in (family for family in graph.families if isinstance(family, Draw)):
+        if isinstance(law := draw.law, Simple) and law.distribution.turn:
+            (low, high), angle = law.distribution.turn(*law.canonical), target_of(draw)
+            limit = Weight(draw.plate, "require", (angle >= low) & (angle <= high), draw.span)
+            limits.append(restricted(limit, free[defined_elements(draw)[:, 0]]))
+    if not limits:
+        return density
+    return DensityView(replace(graph, families=(*graph.families, *limits)), density.observed)
 
 
 def elements_defined(graph: FactorGraph, families: Iterable[Family]) -> Bools:

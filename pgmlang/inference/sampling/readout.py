@@ -10,11 +10,10 @@ from pgmlang.base.arrays import Array, Floats, Ints, join, starts_of
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.graph.answers import Answer, Joint, Marginal, Marginals
 from pgmlang.graph.dependencies import variables_read
-from pgmlang.graph.queries import Question, Target
+from pgmlang.graph.queries import Target
 from pgmlang.inference.problem import Problem
 from pgmlang.inference.sampling.tally import Summary, Tally, Watch
 
-QUESTIONS: frozenset[Question] = frozenset({"marginal", "joint", "expect", "sample"})
 _QUANTILES = 0.025, 0.5, 0.975
 _MOST_OUTCOMES = 1 << 24
 _MOST_FOUND_STATES = 1024

@@ -10,7 +10,7 @@ from pgmlang.codegen.variates import exponential, normal, uniform
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
-from pgmlang.inference.sampling.posterior import Posterior
+from pgmlang.inference.sampling.posterior import Posterior, within_turns
 from pgmlang.views.density.coordinates import RANKS
 
 _REAL, _WHOLE = 0, -1  # in `counts`
@@ -43,7 +43,7 @@ class SiteMetropolis(Block):
 
     def __init__(self, posterior: Posterior, chosen: Bools) -> None:
         self.sites = Sites(posterior.graph, chosen)
-        self.local = posterior.view.local(self.sites.scopes)
+        self.local = within_turns(posterior.view, posterior.free).local(self.sites.scopes)
         self.steps = 3 * self.local.steps * len(self.sites.elements)
         self.reason = f"{posterior.names(chosen)} by Metropolis steps, an element at a time"
 

@@ -1,0 +1,107 @@
+"""Coordinates for hierarchical effects that lie between the centred and the non-centred form.
+
+An effect is measured from its mean, and in units of its spread, given its parents and one
+imagined observation that stands for all the evidence on it. With an observation of no precision
+that is the non-centred form, and with a precise one the centred form. The warm-up learns these
+observations; the posterior is the same whatever they are.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.base.arrays import Bools, Floats, Ints, join
+from pgmlang.distributions import DISTRIBUTIONS, Simple
+from pgmlang.distributions.definition import log
+from pgmlang.expr.build import apply, gather
+from pgmlang.expr.nodes import Expr
+from pgmlang.graph.dependencies import variables_read
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements, restricted
+from pgmlang.inference.sampling.posterior import padded, with_setting
+from pgmlang.views.density.rows import target_of
+from pgmlang.views.density.transforms import can_standardise
+
+_LEAST_INFORMATION = 0.01  # a precision times the effect's variance
+
+
+class Pooling:
+    """`graph` has the same density. For each effect, `ids` has a column: the effect, its
+    observation's precision and value, and its spread."""
+
+    def __init__(self, graph: FactorGraph, moving: Bools) -> None:
+        self.graph = graph
+        self._ids: list[Ints] = [np.zeros((4, 0), np.int64)]
+        self._logged: list[Ints] = []
+        varying = {v.node for v in graph.variables_among(np.flatnonzero(moving))}
+        varying |= {f.variable.node for f in graph.families if isinstance(f, Definition)}
+        families: list[Family] = []
+        for family in graph.families:
+            if not (isinstance(family, Draw) and isinstance(family.law, Simple)):
+                families.append(family)
+                continue
+            parents = {v for part in family.law.arguments[-2:] for v in variables_read(part)}
+            if not (can_standardise(family.law) and parents & varying - {family.variable.node}):
+                families.append(family)
+                continue
+            rows = moving[defined_elements(family)[:, 0]]
+            families += self._pooled(restricted(family, rows)) if rows.any() else []
+            families += [] if rows.all() else [restricted(family, ~rows)]
+        self.graph = replace(self.graph, families=tuple(families))
+        self.ids = np.hstack(self._ids)
+        self.logged = join(self._logged).astype(bool)
+        self.effects = padded(np.zeros(0, bool), self.graph.element_count)
+        self.effects[self.ids[0]] = True
+
+    def _pooled(self, family: Draw) -> list[Family]:
+        law, variable = family.law, family.variable
+        assert isinstance(law, Simple)
+        settings = []
+        for _ in range(3):
+            self.graph, setting = with_setting(self.graph, variable.axes)
+            settings.append(setting)
+        offsets = defined_elements(family)[:, 0] - variable.first
+        self._ids.append(np.array([v.first + offsets for v in (variable, *settings)]))
+        self._logged.append(np.full(len(offsets), law.support == "positive"))
+        precision, seen = (gather(setting.node, family.indices) for setting in settings[:2])
+        *_, location, scale = law.canonical
+        share = 1 / (1 + precision * scale**2)  # of the prior in the mean
+        mean, spread = seen + share * (location - seen), scale * apply("sqrt", share)
+        effect: Expr = target_of(family)
+        if law.distribution.name in ("Normal", "LogNormal"):
+            guide = Simple(law.distribution, ("mean", "sd"), (mean, spread), law.span)
+            effect = log(effect) if law.support == "positive" else effect
+            misfit = (effect - seen) ** 2 - share * (location - seen) ** 2
+            correction = 0.5 * (precision * misfit + log(share))
+        else:
+            guide = Simple(DISTRIBUTIONS["Normal"], ("mean", "sd"), (mean, spread), law.span)
+            correction = law.log_density(effect) - guide.log_density(effect)
+        return [
+            replace(family, law=guide),
+            Weight(family.plate, "energy", -correction, family.span),
+            Definition(family.plate, settings[2], family.indices, spread, family.span),
+        ]
+
+    def _linear(self, effects: Floats) -> Floats:
+        return np.where(self.logged, np.log(effects), effects) if self.logged.any() else effects
+
+    def prepare(self, state: Floats) -> None:
+        """At first, wide effects are centred and narrow ones are not."""
+        state[self.ids[1]], state[self.ids[2]] = 1.0, self._linear(state[self.ids[0]])
+
+    def learn(self, state: Floats, effects: Floats, spreads: Floats, surplus: Floats) -> None:
+        """Fit a line to the slope of each effect's evidence, from arrays of [draw, effect].
+
+        `surplus` is a coordinate plus its gradient, which is 0 if the observation is exact.
+        """
+        effects = self._linear(effects)
+        precision, seen = state[self.ids[1]], state[self.ids[2]]
+        slopes = surplus / spreads - precision * (effects - seen)
+        middle = effects.mean(axis=0)
+        offsets = effects - middle
+        information = -(offsets * slopes).mean(axis=0)
+        fitted = information / (offsets**2).mean(axis=0)
+        value = middle + slopes.mean(axis=0) / fitted
+        informed, sound = information > _LEAST_INFORMATION, np.isfinite(value + fitted)
+        state[self.ids[1]] = np.where(sound, np.where(informed, fitted, 0), precision)
+        state[self.ids[2]] = np.where(sound, np.where(informed, value, middle), seen)
