@@ -37,7 +37,7 @@ class Statistic:
                 result = outer(draw)
             case name:
                 result = apply(name, draw)
-        return result if self.power == 1 else result ** float(self.power)
+        return raised(result, self.power)
 
 
 VALUE, SQUARE, OUTER = Statistic("value"), Statistic("value", 2), Statistic("outer")
@@ -62,6 +62,13 @@ class ExponentialFamily:
     expected: Callable[..., Exprs]
     mode: Callable[..., Expr]
     transform: Callable[[Expr], Expr] = lambda draw: draw
+
+
+def raised(x: Expr, power: float) -> Expr:
+    """By division and square roots where they serve, since a general power is slow."""
+    if power < 0:
+        return 1.0 / raised(x, -power)
+    return x if power == 1 else apply("sqrt", x) if power == 0.5 else x ** float(power)
 
 
 def outer(array: Expr, left: Expr | None = None) -> Expr:
@@ -130,7 +137,7 @@ def gamma_power(power: float) -> ExponentialFamily:
         return (logs + 1) / power
 
     def root(x: Expr) -> Expr:
-        return x if power == 1 else x ** (1 / power)
+        return raised(x, 1 / power)
 
     return ExponentialFamily(
         DISTRIBUTIONS["Gamma"],

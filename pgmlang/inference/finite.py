@@ -32,6 +32,7 @@ class FiniteProblem:
     maximised: Ints  # for "max", ascending; the rest of `free` is summed out first
     draws: int = 0
     runs: int = 1  # how many rows of evidence to expect over the step's life
+    name: Callable[[int], str] = str  # of an element, for messages
     _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def derived(self, key: object, derive: Callable[[], T]) -> T:

@@ -9,6 +9,7 @@ from pgmlang.inference import (
     exact,
     filters,
     gaussian,
+    gibbs,
     messages,
     nonlinear,
     optimisation,
@@ -44,6 +45,7 @@ ALGORITHMS: Records = (
     *nonlinear.APPROXIMATE,
     *messages.APPROXIMATE,
     *optimisation.APPROXIMATE,
+    *gibbs.APPROXIMATE,
     *sampling.APPROXIMATE,
 )
 

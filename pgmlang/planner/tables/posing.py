@@ -1,6 +1,7 @@
 """Turns a problem about a graph into a `FiniteProblem`: views it, absorbs evidence and prunes."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -132,8 +133,14 @@ def _finite_problem(
         maximised,
         draws,
         problem.runs,
+        partial(_element_name, problem),
     )
     return finite, singles
+
+
+def _element_name(problem: Problem, element: int) -> str:
+    graph = problem.graph
+    return graph.element_name(element) if element < graph.element_count else "a partial result"
 
 
 def _refuse_large_joint(scopes: Scopes, tables: Tables) -> None:

@@ -128,7 +128,13 @@ class _Reading:
             case "joint":
                 answer.joint = self.joint()
             case "expect":
-                answer.value = self.finish(self.posed.readouts[""].mean(self.beliefs_of("")))
+                mean = self.posed.readouts[""].mean(self.beliefs_of(""))
+                answer.value = self.finish(mean)
+                is_event = problem.query.expression and problem.query.expression.kind == "bool"
+                if result.quality == "sampled" and is_event and not mean[self.possible].all():
+                    from pgmlang.inference.sampling.readout import NO_HITS
+
+                    answer.converged, answer.diagnostics["advice"] = False, NO_HITS
             case "sample":
                 answer.marginals = Marginals(lambda: problem.reported, self.summary)
                 answer.draws = {name: self.draws(t) for name, t in problem.reported.items()}

@@ -12,6 +12,7 @@ from pgmlang.distributions.exponential import (
     LOG_COMPLEMENT,
     LOG_DETERMINANT,
     Statistic,
+    raised,
 )
 from pgmlang.expr.affine import box_of
 from pgmlang.expr.build import apply, build, gather, reduce, substitute
@@ -191,7 +192,7 @@ class Expansion:
 
     def _power(self, node: Expr, power: float) -> Polynomial:
         if not self._reads(node):
-            return Polynomial(node if power == 1 else node ** float(power))
+            return Polynomial(raised(node, power))
         whole = power % 1 == 0
         if not whole and self.ends[0] < 0:
             raise self._refusal("a root, and may be negative")
@@ -207,7 +208,7 @@ class Expansion:
             raise self._refusal("a power that is not a constant")
         form = self(node)
         if not form.monomials:
-            return Polynomial(form.offset ** float(power))
+            return Polynomial(raised(form.offset, power))
         if power in (1, 2):
             return form if power == 1 else form.squared()
         raise self._refusal("a power of a sum")

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pgmlang.distributions.exponential import STATE, Statistic
 from pgmlang.expr.build import apply, gather, loop_over, rebuild, reduce, select, switch
 from pgmlang.expr.nodes import Apply, Expr, Random, Reduce, Switch, Symbol
+from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.variables import Variable
 from pgmlang.views.conjugate.polynomials import Factor, Monomial, NotConjugate
-from pgmlang.views.conjugate.reading import FALSE, TRUE, Indices, is_operation, placed_reads
+from pgmlang.views.conjugate.reading import FALSE, TRUE, Indices, is_operation
 from pgmlang.views.conjugate.view import (
     ConjugateView,
     Term,
@@ -89,7 +90,7 @@ class Expectation:
 
     def _gate(self, node: Expr) -> tuple[Variable, Indices] | None:
         """One uncertain finite element that is read outside any inner loop over it."""
-        for read, indices, _ in placed_reads(node):
+        for read, indices in reads_of(node):
             variable = self._uncertain.get(read)
             if variable and variable.domain.finite and len(indices) == len(read.shape):
                 plain = not any(self._read_by(index) for index in indices)
@@ -110,7 +111,9 @@ class Expectation:
             entry = as_entry(factor, axes)
             return gather(self.moment(variable, entry.statistic), entry.indices)
 
-        together, product = paired(*factors[:2], axes=axes) if factors[1:] else (TRUE, factors[0])
+        together, product = (
+            paired(factors[0], factors[1], axes) if factors[1:] else (TRUE, factors[0])
+        )
         if together is TRUE:
             value = mean(product)
         else:

@@ -1,5 +1,6 @@
 """Deterministic variables replaced by their definitions."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ from pgmlang.expr.nodes import (
     plate_symbols,
 )
 from pgmlang.graph.dependencies import variables_read
-from pgmlang.graph.families import Definition, Draw, Family, defined_elements, rows_of
+from pgmlang.graph.families import Definition, Family, defined_elements, rows_of
 from pgmlang.views.conjugate.reading import Indices, is_number, is_operation, with_reads
 
 _DEEPEST = 60  # levels of an expression; a longer run of definitions stays stored
@@ -28,12 +29,9 @@ class Inliner:
 
     def __init__(self, families: Sequence[Family]) -> None:
         self._definitions: dict[Random, list[Definition]] = {}
-        self._drawn: set[Random] = set()
         for family in families:
             if isinstance(family, Definition):
                 self._definitions.setdefault(family.variable.node, []).append(family.by_element)
-            elif isinstance(family, Draw):
-                self._drawn.add(family.variable.node)
         self._needs = {
             node: {read for definition in own for read in variables_read(definition.value)}
             for node, own in self._definitions.items()
@@ -91,11 +89,12 @@ class Inliner:
         only = definitions[0]
         direct = len(set(only.indices)) == len(at) and only.value.free <= set(only.indices)
         direct &= all(isinstance(index, Symbol) for index in only.indices)
-        if direct and len(definitions) == 1 and node not in self._drawn:
+        whole = sum(len(defined_elements(own)) for own in definitions) == math.prod(node.shape)
+        if direct and whole and len(definitions) == 1:
             symbols = [index for index in only.indices if isinstance(index, Symbol)]
             return substitute(self(only.value), dict(zip(symbols, at, strict=True)))
         which = np.zeros(node.shape, np.int64)
-        branches = [gather(node, at)] if node in self._drawn else []
+        branches = [] if whole else [gather(node, at)]
         for definition in definitions:
             rows = rows_of(definition)
             places = defined_elements(definition, rows)[:, 0] - node.first
@@ -116,6 +115,7 @@ def unchecked(root: Expr, always: Callable[[Expr], bool]) -> Expr:
     def simplified(node: Expr) -> Expr:
         if isinstance(node, Check):
             return visit(node.value)
+        outcomes: list[Expr]
         if isinstance(node, Gather) and isinstance(node.base, Constant) and node.base.shape == (2,):
             test, outcomes = node.indices[0], list(map(constant, node.base.value))
         elif isinstance(node, Switch):

@@ -1,14 +1,13 @@
 """Small tools for expressions that read variables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from pgmlang.expr.affine import affine
-from pgmlang.expr.build import apply, constant, loop_over, rebuild, substitute
+from pgmlang.expr.build import apply, constant, rebuild, substitute
 from pgmlang.expr.nodes import (
     Apply,
-    Build,
     Constant,
     Count,
     Expr,
@@ -17,7 +16,6 @@ from pgmlang.expr.nodes import (
     Loop,
     Plate,
     Random,
-    Reduce,
     Stack,
     Switch,
     Symbol,
@@ -103,9 +101,11 @@ def same_place(first: Indices, second: Indices) -> Expr:
     return apply("and", *tests) if tests else TRUE
 
 
-def renamed(plate: Plate) -> tuple[Plate, dict[Symbol, Expr]]:
-    """The plate over new symbols, and what stands for each old one."""
-    fresh: dict[Symbol, Expr] = {}
+def renamed(
+    plate: Plate, outer: Mapping[Symbol, Expr] | None = None
+) -> tuple[Plate, dict[Symbol, Expr]]:
+    """The plate over new symbols, and what stands for each old one, those of `outer` included."""
+    fresh = dict(outer or {})
     clauses: list[Loop | Guard | Count] = []
     for clause in plate:
         if isinstance(clause, Guard):
@@ -119,21 +119,3 @@ def renamed(plate: Plate) -> tuple[Plate, dict[Symbol, Expr]]:
             clauses.append(Count(symbol))
         fresh[clause.symbol] = symbol
     return tuple(clauses), fresh
-
-
-def placed_reads(root: Expr, plate: Plate = ()) -> Iterator[tuple[Random, Indices, Plate]]:
-    """Each read of a variable, with the loops inside `root` that it lies in."""
-    pending, seen = [root], {root}
-    while pending:
-        node = pending.pop()
-        base, indices = split_read(node)
-        if isinstance(node, Build | Reduce):
-            inner = (loop_over(node.symbol),) if isinstance(node, Build) else node.plate
-            yield from placed_reads(node.body, plate + inner)
-            continue
-        if isinstance(base, Random):
-            yield base, indices, plate
-        for part in indices if isinstance(base, Random) else node.children:
-            if part.random and part not in seen:
-                seen.add(part)
-                pending.append(part)

@@ -1,12 +1,12 @@
 """The conditional distribution of each variable, as far as it is an exponential family."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Shape
+from pgmlang.base.arrays import Array, Floats, Shape
 from pgmlang.distributions import Simple
 from pgmlang.distributions.definition import Support
 from pgmlang.distributions.exponential import (
@@ -19,6 +19,7 @@ from pgmlang.distributions.exponential import (
 from pgmlang.expr.build import apply, as_expr, build, constant, gather, loop_over, select
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Constant, Expr, Plate, Random, Symbol
+from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Weight
 from pgmlang.graph.variables import Variable
@@ -31,12 +32,12 @@ from pgmlang.views.conjugate.reading import (
     Indices,
     Readers,
     all_alike,
-    placed_reads,
     same_place,
     with_reads,
 )
 
 Statement = Draw | Weight
+_MOST_PLACES = 12
 _ENDS: dict[str, Range] = {"positive": (0, math.inf), "probability": (0, 1), "simplex": (0, 1)}
 _SUPPORTS: dict[Range, Support] = {
     (-math.inf, math.inf): "real",
@@ -107,7 +108,11 @@ class Conditional:
 class ConjugateView:
     """The structure, found once for any data. Arguments are assumed to be valid."""
 
-    def __init__(self, graph: FactorGraph) -> None:
+    def __init__(
+        self,
+        graph: FactorGraph,
+        log_weight: Callable[[Statement], Expr] = lambda statement: statement.log_weight,
+    ) -> None:
         self.graph = graph
         self.readers = Readers()
         self.inliner = Inliner(graph.families)
@@ -121,7 +126,9 @@ class ConjugateView:
             if isinstance(statement, Draw):
                 self._draws[statement.variable].append(statement)
         # For values within their `ends`, and over no deterministic variable that is not stored.
-        self.log_weights = {statement: self.plain(statement.log_weight) for statement in statements}
+        self.log_weights = {
+            statement: self.plain(log_weight(statement)) for statement in statements
+        }
         for statement, weight in self.log_weights.items():
             read = self.readers(weight)
             for node in read | self.inliner.behind(read):
@@ -150,11 +157,20 @@ class ConjugateView:
             return variable.domain.numbers[0], variable.domain.numbers[-1]
         low, high = _ENDS.get(variable.domain.kind, (-math.inf, math.inf))
         ranges = set(map(_ends_of, self._draws[variable]))
-        drawn = variable.node not in self.inliner.defined and self.graph.defined[variable.ids].all()
-        if len(ranges) == 1 and drawn:
+        if (
+            len(ranges) == 1
+            and self._has_laws(variable)
+            and variable.node not in self.inliner.defined
+        ):
             ((least, most),) = ranges
             return max(low, least), min(high, most)
         return low, high
+
+    def _has_laws(self, variable: Variable) -> bool:
+        lawful = self.graph.defined[variable.ids]
+        if self.graph.dropped is not None:
+            lawful = lawful | self.graph.dropped[variable.ids]
+        return bool(lawful.all())
 
     def expansion(self, variable: Variable) -> Expansion:
         if variable not in self._expansions:
@@ -245,7 +261,7 @@ def _by_draw(found: Conditional, monomial: Monomial) -> Iterator[tuple[Factor, E
 
 def state_number(variable: Variable, position: Expr) -> Expr:
     """The number of a finite variable's state."""
-    numbers = variable.domain.numbers.astype(DTYPES[variable.domain.number_kind])
+    numbers: Array = variable.domain.numbers.astype(DTYPES[variable.domain.number_kind])
     plain = variable.domain.kind != "bool" and (numbers == np.arange(len(numbers))).all()
     return position if plain else gather(constant(numbers), [position])
 
@@ -263,17 +279,25 @@ def with_element(root: Expr, variable: Variable, place: Indices, value: Expr) ->
     return with_reads(root, read)
 
 
-def _state_terms(variable: Variable, statement: Statement, weight: Expr) -> Iterator[Term]:
-    """For each place that a row reads, its weight with each state there."""
+def places_of(variable: Variable, weight: Expr) -> list[Indices]:
+    """The elements of a variable that each row reads, if they are few and fixed."""
     places: list[Indices] = []
-    for node, indices, loops in placed_reads(weight):
+    for node, indices in reads_of(weight):
         if node is not variable.node or any(all_alike(indices, place) for place in places):
             continue
-        if loops and any(not index.free <= weight.free for index in indices):
+        if any(not index.free <= weight.free for index in indices):
             raise NotConjugate(f"{variable.name} is used in a sum over its elements")
         if len(indices) < len(variable.shape) or any(index.random for index in indices):
             raise NotConjugate(f"{variable.name} is used as an array")
         places.append(indices)
+    if len(places) > _MOST_PLACES:
+        raise NotConjugate(f"many elements of {variable.name} are used together")
+    return places
+
+
+def _state_terms(variable: Variable, statement: Statement, weight: Expr) -> Iterator[Term]:
+    """For each place that a row reads, its weight with each state there."""
+    places = places_of(variable, weight)
     for count, place in enumerate(places):
         state = Symbol("", len(variable.domain.states))
         value = with_element(weight, variable, place, state_number(variable, state))

@@ -1,0 +1,37 @@
+"""Gibbs sampling, as blocks for the sweep of `pgmlang.inference.sampling`."""
+
+from dataclasses import replace
+from typing import Any
+
+from pgmlang.inference.algorithm import Algorithm, Records, lazily
+from pgmlang.inference.sampling.options import CHAIN_OPTIONS
+
+_FINITE = "finite models, unless hard constraints tie too many variables together"
+
+
+def _record(name: str, applies_to: str, module: str, propose: str) -> Algorithm[Any, Any]:
+    return Algorithm(
+        name,
+        "sampling",
+        applies_to,
+        "right in the limit; reports R-hat and effective sample size",
+        frozenset({"marginal", "joint", "expect", "sample"}),
+        lazily(f"{__name__}.{module}", propose),
+        CHAIN_OPTIONS,
+    )
+
+
+APPROXIMATE: Records = (
+    _record("gibbs", _FINITE, "tables", "propose_gibbs"),
+    replace(
+        _record("gibbs", "any other model; quickest where it is conjugate", "blocking", "propose"),
+        reads="graph",
+    ),
+    _record("metropolis", _FINITE, "tables", "propose_metropolis"),
+    _record(
+        "swendsen_wang",
+        "Ising terms, and Potts terms that favour agreement, with any fields",
+        "tables",
+        "propose_swendsen_wang",
+    ),
+)
