@@ -73,7 +73,9 @@ class Comparison:
             source = self.reference.algorithm
         trust = "is exact" if answer.quality == "exact" else "may itself be wrong"
         notes = [f"differences are from the answer of {source}, which {trust}"]
-        notes += [f"{name} gave no answer: {why}" for name, why in self.declined.items()]
+        for why in dict.fromkeys(self.declined.values()):
+            names = [name for name, reason in self.declined.items() if reason == why]
+            notes.append(f"no answer from {', '.join(names)}: {why}")
         wrapped = (
             textwrap.wrap(n, 100, initial_indent="  ", subsequent_indent="    ") for n in notes
         )

@@ -3,15 +3,14 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats
+from pgmlang.base.arrays import Floats, Shape
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.optimisation import proofs
-from pgmlang.inference.optimisation.moves import NO_FLOWS, Descent, Mover
+from pgmlang.inference.optimisation.moves import Descent, Mover
 from pgmlang.inference.optimisation.progress import Best, Job
 from pgmlang.views.pairwise.field import Couplings, Field, FieldBuilder, Indices, capped
 
@@ -155,66 +154,70 @@ def _semi_metric(couplings: Couplings) -> Couplings | str:
     return _passing(couplings, proofs.SEMI_METRIC)
 
 
-def _moves_estimate(reason: str, field: Field, moves_per_state: float) -> Estimate:
-    edges, states = field.couplings.count, len(field.unary)
-    seconds = _USUAL_CYCLES * states * moves_per_state * _SECONDS_PER_MOVED_EDGE * edges
-    held = _BYTES_PER_NODE * field.count + _BYTES_PER_EDGE * edges + 2 * field.unary.nbytes
-    return Estimate(reason, _SECONDS_TO_START + seconds, held, "approximate")
-
-
 def alpha_expansion(field: Field, request: Request) -> Job | str:
     couplings = field.couplings.derived(_metric)
     if isinstance(couplings, str):
         return couplings
-    estimate = _moves_estimate("every term is a metric, so each expansion is one cut", field, 1)
-    room = min(_MOST_REMEMBERED_FLOWS, (request.budget.memory - estimate.bytes) // 4)
-    remembered = len(field.unary) if len(field.unary) * couplings.count <= room else 0
-    estimate.bytes += 4 * remembered * couplings.count
+    moves = _Moves(
+        field, couplings, request, "every term is a metric, so each expansion is one cut"
+    )
 
     def run(best: Best, context: Context) -> None:
-        clamped = replace(best.field, couplings=couplings)
-        descent = Descent(clamped, best.start(), context)
-        flows = np.full((remembered, couplings.count), -1, np.float32)
-        moves = [
-            partial(descent.expand, alpha, flows[alpha] if remembered else NO_FLOWS)
-            for alpha in range(len(field.unary))
-        ]
-        _descend(best, descent, moves, request.options["cycles"])
-        del flows, moves
-        base, factor = proofs.expansion_guarantee(clamped.unary, descent.edges)
-        base += clamped.constant
+        states = range(len(field.unary))
+        moves.descend(best, context, Descent.expand, [(alpha,) for alpha in states])
+        base, factor = proofs.expansion_guarantee(best.field.unary, moves.on(best).softened())
+        base += field.constant
         # With a penalty in place of a zero, the tables that were cut may not be metrics.
         holds = best.converged and not couplings.hard
         best.bound(base + (best.energy - base) / factor if holds else base)
 
-    return Job(estimate, run)
+    return Job(moves.estimate, run)
 
 
 def alpha_beta_swap(field: Field, request: Request) -> Job | str:
     couplings = field.couplings.derived(_semi_metric)
     if isinstance(couplings, str):
         return couplings
+    moves = _Moves(
+        field, couplings, request, "every term is a semi-metric, so each swap is one cut"
+    )
 
     def run(best: Best, context: Context) -> None:
-        descent = Descent(replace(best.field, couplings=couplings), best.start(), context)
-        pairs = itertools.combinations(range(len(field.unary)), 2)
-        moves = [partial(descent.swap, *pair) for pair in pairs]
-        _descend(best, descent, moves, request.options["cycles"])
+        pairs = list(itertools.combinations(range(len(field.unary)), 2))
+        moves.descend(best, context, Descent.swap, pairs)
 
-    reason = "every term is a semi-metric, so each swap is one cut"
-    return Job(_moves_estimate(reason, field, 1 + len(field.unary) / 50), run)
+    return Job(moves.estimate, run)
 
 
-def _descend(
-    best: Best, descent: Descent, moves: Sequence[Callable[[], bool]], cycles: int
-) -> None:
-    """Take the moves in turn until none of them helps."""
-    made = idle = 0
-    try:
-        while idle < len(moves) and made < cycles * len(moves):
-            idle = 1 if moves[made % len(moves)]() else idle + 1
-            made += 1
-    finally:
-        best.offer(descent.states)
-        best.converged = idle >= len(moves)
-        best.diagnostics["moves"] = made
+class _Moves:
+    """If there is room, each move starts from the flow that it ended with the last time."""
+
+    def __init__(self, field: Field, couplings: Couplings, request: Request, reason: str) -> None:
+        self._couplings, self._cycles = couplings, request.options["cycles"]
+        flows = len(field.unary) * couplings.count
+        held = _BYTES_PER_NODE * field.count + _BYTES_PER_EDGE * couplings.count
+        held += 2 * field.unary.nbytes
+        self._remembers = flows <= min(_MOST_REMEMBERED_FLOWS, (request.budget.memory - held) // 4)
+        seconds = _SECONDS_TO_START + _USUAL_CYCLES * _SECONDS_PER_MOVED_EDGE * flows
+        self.estimate = Estimate(reason, seconds, held + 4 * flows * self._remembers, "approximate")
+
+    def on(self, best: Best) -> Field:
+        return replace(best.field, couplings=self._couplings)
+
+    def descend(
+        self, best: Best, context: Context, move: Callable[..., bool], turns: Sequence[Shape]
+    ) -> None:
+        """Make the move with the states of each turn, round and round until none helps."""
+        descent, states = Descent(self.on(best), best.start(), context), len(best.field.unary)
+        flows = np.full((states, self._couplings.count * self._remembers), -1, np.float32)
+        made = idle = 0
+        try:
+            while idle < len(turns) and made < self._cycles * len(turns):
+                turn = turns[made % len(turns)]
+                # Swaps with one sum share no state, and so no edge: they can share a row.
+                idle = 1 if move(descent, *turn, flows[sum(turn) % states]) else idle + 1
+                made += 1
+        finally:
+            best.offer(descent.states)
+            best.converged = idle >= len(turns)
+            best.diagnostics["moves"] = made

@@ -23,7 +23,7 @@ from pgmlang.inference.search.solver import SECONDS_PER_STEP
 from pgmlang.views.pairwise.field import Field
 
 # All times are predicted from counts of work, so a seed gives the same answer on any machine.
-_WIDE_GRID = 64
+_WIDE_GRID = 48  # log2 of the joint states of a row of cells
 _FIRST_SEARCH, _DUAL_SECONDS, _FEWEST_ITERATIONS = 0.1, 2.0, 6
 _FIRST_ROUND, _ROUNDS_GROWTH, _ANNEALS_PER_ROUND = 0.1, 2.5, 4
 _PATIENCE, _PATIENCE_FOR_PROOF = 4.0, 60.0
@@ -35,11 +35,11 @@ _FEWEST_SWEEPS = 20
 
 def grid_too_wide(problem: Problem) -> str | None:
     view = problem.derived(view_for)
-    if isinstance(view, str) or view.side < _WIDE_GRID or view.field.couplings.hard:
+    if isinstance(view, str) or view.log2_row < _WIDE_GRID or view.field.couplings.hard:
         return None
     if len(problem.given.elements) > view.field.count // 10:
         return None
-    return f"a grid that is {view.side:,} cells across is too wide for it"
+    return f"a row of the grid has 2^{view.log2_row:.0f} joint states, which is too wide for it"
 
 
 def for_grid(problem: Problem, request: Request) -> Step | str:
@@ -66,7 +66,6 @@ class _Policy:
         iterations = max(_FEWEST_ITERATIONS, int(_DUAL_SECONDS / dual.iteration_seconds(field)))
         self.dual = self._job(dual.trws, "trws", iterations=min(iterations, 1000))
         self.greedy = sweep.icm(field, _with_defaults(request, optimisation.APPROXIMATE, "icm"))
-        self.greedy.estimate.algorithm = "icm"
         self.search_bytes = 0
         if problem:
             held = setting_up(problem)[1]
@@ -113,13 +112,15 @@ class _Policy:
 
     def _stages(self, best: Best, context: Context) -> Iterator[tuple[str, Callable[[], None]]]:
         reserve = (1 - _SHARE_OF_LIMIT) * context.seconds_left()
+        yield "icm", partial(self.greedy.run, best, context)
         search = None
         if self.problem and self.search_bytes:
             search = _Search(self.problem, self.search_bytes, best, context)
             yield "branch_and_bound", lambda: search.advance(_FIRST_SEARCH, reserve)
-        for job in filter(None, (self.moves or self.greedy, self.dual)):
+        for job in filter(None, (self.moves, self.dual)):
             yield job.estimate.algorithm, partial(job.run, best, context)
             best.converged = True
+        best.converged = True
         if self.problem and len(self.field.couplings.wide):
             yield "bp", partial(_decode, self.problem, self.request, best, context)
         anneals = not self.moves or self.field.couplings.hard

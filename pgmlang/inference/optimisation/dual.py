@@ -24,6 +24,7 @@ from pgmlang.views.pairwise.field import (
     arc_table,
     capped,
     finite_range,
+    inlined_kernel,
 )
 
 _SECONDS_PER_STEP = 1.2e-9
@@ -109,7 +110,7 @@ def _measure(edges: Edges, spreads: Floats) -> None:
         spreads[edge] = abs(edges.weight[edge]) * spread
 
 
-@inner_kernel
+@inlined_kernel
 def _across_edge(edges: Edges, arcs: Arcs, messages: _Messages, node: int, arc: int) -> None:
     """Set `incoming` to the least that an edge costs for each state of `node`."""
     weight, start, own, other = arc_table(edges, arcs.end[arc])
@@ -154,7 +155,7 @@ def _across_clique(
             digits[axis] = 0
 
 
-@inner_kernel
+@inlined_kernel
 def _reaches(cliques: Cliques, use: int, step: int) -> bool:
     """Whether a use's table has a node further on in the direction `step`."""
     table, found = cliques.table[use], False

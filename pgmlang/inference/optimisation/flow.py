@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.context import Context
-from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
-from pgmlang.views.pairwise.field import Arcs, Indices
+from pgmlang.potentials.kernels import as_int, lean_kernel
+from pgmlang.views.pairwise.field import Arcs, Indices, inlined_kernel
 
 FREE, SOURCE, SINK = 0, 1, 2
 _ROOT, _ORPHAN = 0xFFFFFFFF, 0xFFFFFFFE  # in place of the arc to a parent
 _FAR = 1 << 30
-_NEXT, _END, _CLOCK = range(3)
+_NEXT, _END, _CLOCK, _WOKEN = range(4)
+_WOKEN_AT_ONCE = 16384  # the search finishes with these while they are in the cache
 _STEPS_BETWEEN_CHECKS = 1_000_000
 
 
@@ -40,7 +41,7 @@ def network_on(arcs: Arcs) -> Network:
     count = len(arcs.begin) - 1
     tree, queued = np.zeros((2, count), np.uint8)
     parent, depth, checked, active, orphans = np.empty((5, count + 1), np.uint32)
-    capacity, excess, cursor = np.empty(len(arcs.head)), np.empty(count), np.zeros(3, np.int64)
+    capacity, excess, cursor = np.empty(len(arcs.head)), np.empty(count), np.zeros(4, np.int64)
     return Network(capacity, excess, tree, queued, parent, depth, checked, active, orphans, cursor)
 
 
@@ -48,11 +49,11 @@ def cut(arcs: Arcs, network: Network, nodes: Indices, context: Context) -> None:
     """Push all the flow. The nodes whose `tree` is `SOURCE` are then one side of a least cut."""
     work = 30 * len(nodes)
     _plant.sized(work)(arcs, network, nodes)
-    while not _grow.sized(work)(arcs, network):
+    while not _grow.sized(work)(arcs, network, nodes):
         context.checkpoint()
 
 
-@inner_kernel
+@inlined_kernel
 def _activate(network: Network, node: int) -> None:
     if not network.queued[node]:
         network.queued[node] = 1
@@ -79,26 +80,40 @@ def _plant(arcs: Arcs, network: Network, nodes: Indices) -> None:
     for node in nodes:
         tree[node] = SOURCE * (excess[node] > 0) + SINK * (excess[node] < 0)
         network.parent[node], network.depth[node], network.checked[node] = _ROOT, 1, 0
-    network.cursor[_NEXT] = network.cursor[_END] = network.cursor[_CLOCK] = 0
+    for at in range(len(network.cursor)):
+        network.cursor[at] = 0
+
+
+@inlined_kernel
+def _wake(arcs: Arcs, network: Network, nodes: Indices) -> None:
+    """Activate those of some nodes that can grow, or the sink's nodes that can grow into them."""
+    capacity, tree = network.capacity, network.tree
     for node in nodes:
-        if tree[node] != SINK:
-            for arc in range(arcs.begin[node], arcs.begin[node + 1]):
-                head = arcs.head[arc]
-                if (tree[head] != tree[node]) & (capacity[arc] > 0):
-                    if tree[node] == SOURCE:
-                        _activate(network, node)
-                    elif tree[head] == SINK:
-                        _activate(network, head)
+        opens = False
+        for arc in range(arcs.begin[node], arcs.begin[node + 1]):
+            opens |= (tree[arcs.head[arc]] != tree[node]) & (capacity[arc] > 0)
+        if opens & (tree[node] != SINK):
+            if tree[node] == SOURCE:
+                _activate(network, node)
+            else:
+                for arc in range(arcs.begin[node], arcs.begin[node + 1]):
+                    if (tree[arcs.head[arc]] == SINK) & (capacity[arc] > 0):
+                        _activate(network, arcs.head[arc])
 
 
 @lean_kernel
-def _grow(arcs: Arcs, network: Network) -> bool:
+def _grow(arcs: Arcs, network: Network, nodes: Indices) -> bool:
     """Grow the trees and fill the paths where they meet. False if there is more to do."""
     tree, cursor, depth, checked = network.tree, network.cursor, network.depth, network.checked
     steps = 0
-    while cursor[_NEXT] != cursor[_END]:
+    while cursor[_NEXT] != cursor[_END] or cursor[_WOKEN] < len(nodes):
         if steps > _STEPS_BETWEEN_CHECKS:
             return False
+        if cursor[_NEXT] == cursor[_END]:
+            cursor[_NEXT] = cursor[_END] = 0
+            _wake(arcs, network, nodes[cursor[_WOKEN] : cursor[_WOKEN] + _WOKEN_AT_ONCE])
+            cursor[_WOKEN] += _WOKEN_AT_ONCE
+            continue
         node = network.active[cursor[_NEXT]]
         side, bridge = tree[node], np.uint32(_ROOT)
         steps += 1
@@ -127,7 +142,7 @@ def _grow(arcs: Arcs, network: Network) -> bool:
     return True
 
 
-@inner_kernel
+@inlined_kernel
 def _augment(arcs: Arcs, network: Network, bridge: np.uint32) -> int:
     """Fill the path through `bridge`, and return how many orphans that makes."""
     capacity, parent, head, sister = network.capacity, network.parent, arcs.head, arcs.sister
@@ -160,7 +175,7 @@ def _augment(arcs: Arcs, network: Network, bridge: np.uint32) -> int:
     return count
 
 
-@inner_kernel
+@inlined_kernel
 def _depth_of(arcs: Arcs, network: Network, start: int) -> int:
     """How far a node is from its terminal, or `_FAR` if it hangs from an orphan."""
     parent, depth, checked = network.parent, network.depth, network.checked
@@ -182,7 +197,7 @@ def _depth_of(arcs: Arcs, network: Network, start: int) -> int:
     return found
 
 
-@inner_kernel
+@inlined_kernel
 def _adopt(arcs: Arcs, network: Network, end: int) -> int:
     """Find each orphan the nearest parent in its tree, or free it. Returns how many there were."""
     tree, parent, orphans = network.tree, network.parent, network.orphans

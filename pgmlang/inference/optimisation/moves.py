@@ -10,7 +10,8 @@ from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Edges, Field, Indices, arc_table
 
 Flows = NDArray[np.float32]  # any flow is a valid start, so rounding it does no harm
-NO_FLOWS: Flows = np.zeros(0, np.float32)
+_NO_FLOWS: Flows = np.zeros(0, np.float32)
+_BLOCK = 64  # states come in patches, and a block with none is passed over by vector instructions
 
 
 class Mover:
@@ -22,7 +23,7 @@ class Mover:
         self.network = network_on(self.arcs)
         self.network.excess[:] = 0
 
-    def choose(self, nodes: Indices, stay: Indices, go: Indices, flows: Flows = NO_FLOWS) -> None:
+    def choose(self, nodes: Indices, stay: Indices, go: Indices, flows: Flows = _NO_FLOWS) -> None:
         """Set both `stay` and `go` to the best choices. `flows` carries over to a similar move."""
         work, arcs, network = 30 * len(nodes), self.arcs, self.network
         _pose.sized(work)(self.field.unary, self.edges, arcs, network, nodes, stay, go, flows)
@@ -49,12 +50,12 @@ class Descent(Mover):
         )
         return self._move(self._nodes[:count], flows)
 
-    def swap(self, alpha: int, beta: int) -> bool:
+    def swap(self, alpha: int, beta: int, flows: Flows) -> bool:
         """Let the nodes in either state take the other. Returns whether that helped."""
         count = _swapping.sized(self.field.count)(
             self.field.unary, self._reach, alpha, beta, self._stay, self._go, self._nodes
         )
-        return self._move(self._nodes[:count], NO_FLOWS)
+        return self._move(self._nodes[:count], flows)
 
     def _move(self, nodes: Indices, flows: Flows) -> bool:
         self.context.checkpoint()
@@ -105,9 +106,14 @@ def _swapping(
     unary: Floats, reach: Floats, alpha: int, beta: int, stay: Indices, go: Indices, nodes: Indices
 ) -> int:
     found = count = 0
-    for node in range(len(go)):
-        nodes[found] = node
-        found += int((go[node] == alpha) | (go[node] == beta))
+    one, two = np.uint32(alpha), np.uint32(beta)
+    for first in range(0, len(go), _BLOCK):
+        block, any_here = go[first : first + _BLOCK], False
+        for at in range(len(block)):
+            any_here |= (block[at] == one) | (block[at] == two)
+        for at in range(len(block) * any_here):
+            nodes[np.uint64(found)] = first + at
+            found += int((block[at] == one) | (block[at] == two))
     for at in range(found):
         node = nodes[at]
         if unary[alpha + beta - as_int(go[node]), node] - unary[go[node], node] < reach[node]:
@@ -136,7 +142,9 @@ def _pose(
             fixed = stay[head] == go[head]
             if end & 1 and not fixed:
                 continue
-            weight, start, own, other = arc_table(edges, end)
+            weight, start = edges.weight[np.uint32(end >> 1)], edges.start[np.uint32(end >> 1)]
+            own = 1 if end & 1 else as_int(edges.sizes[head])
+            other = as_int(edges.sizes[node]) if end & 1 else 1
             staying, going = start + own * stay[node], start + own * go[node]
             neither = weight * costs[np.uint64(staying + other * stay[head])]
             node_goes = weight * costs[np.uint64(going + other * stay[head])]
@@ -151,8 +159,8 @@ def _pose(
                 node_goes -= total * (node_goes > head_goes)
                 total = 0.0
             forward = node_goes - (neither + both) / 2
-            if len(flows) and flows[end >> 1] >= 0:
-                forward = float(flows[end >> 1])
+            if len(flows) and flows[np.uint32(end >> 1)] >= 0:
+                forward = float(flows[np.uint32(end >> 1)])
             forward = min(max(forward, 0.0), total)
             capacity[arc], capacity[arcs.sister[arc]] = forward, total - forward
             gain += neither + (forward - node_goes)

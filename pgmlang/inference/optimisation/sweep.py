@@ -6,7 +6,7 @@ from pgmlang.base.arrays import Bools, Floats
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.optimisation.progress import Best, Job
-from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, lean_kernel
 from pgmlang.views.pairwise.field import (
     Arcs,
     Cliques,
@@ -15,14 +15,18 @@ from pgmlang.views.pairwise.field import (
     Indices,
     arc_table,
     clique_entry,
+    inlined_kernel,
 )
 
 SECONDS_PER_STEP = 2e-9
 _WORK_BETWEEN_CHECKS, _MOST_DRAWS = 2e7, 1 << 14
 _NEGLIGIBLE = 37.0  # a state that is this many temperatures dearer is below rounding
 _MOST_GREEDY_SWEEPS = 1000
-_HOT, _COLD = 0.6, 0.04  # of the typical pull on a node
-_PENALTY = 3.0  # likewise, for a forbidden entry while annealing
+_HOT, _COLD = 0.45, 0.06  # of the typical pull on a node
+_PENALTY, _HOT_PENALTY = (
+    8.0,
+    0.25,
+)  # of the pull, for a forbidden entry; the first temperature, of that
 _SAMPLED_TABLES = 200
 
 
@@ -70,6 +74,8 @@ def anneal(
         context.checkpoint(done / sweeps)
         shares = np.arange(done, min(done + at_once, sweeps)) / sweeps
         temperatures = pull * (_HOT + (_COLD - _HOT) * shares)
+        if field.couplings.hard:  # the constraints must be met before the rest freezes
+            temperatures += pull * (_HOT_PENALTY * _PENALTY - _HOT) * (1 - shares) ** 2
         sweep(field, edges, states, temperatures, random.random((len(shares), field.count)))
     settle(field, states, context)
 
@@ -152,7 +158,7 @@ def combine(best: Best, other: Indices) -> None:
     best.offer(states)
 
 
-@inner_kernel
+@inlined_kernel
 def _local_costs(
     unary: Floats,
     edges: Edges,
@@ -179,7 +185,7 @@ def _local_costs(
             out[state] += costs[at + stride * state]
 
 
-@inner_kernel
+@inlined_kernel
 def _draw(costs: Floats, size: int, current: int, temperature: float, uniform: float) -> int:
     """A state in proportion to its weight. When cold, the cheapest, with ties to `current`."""
     chosen = as_int(current)

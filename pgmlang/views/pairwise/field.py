@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 from pgmlang.base.arrays import NO_INTS, Array, Floats, Ints, join, ranges, starts_of
 from pgmlang.base.derived import Derivable
 from pgmlang.base.errors import NotApplicable
+from pgmlang.base.kernel import kernel_with
 from pgmlang.graph.tables import Scopes, Tables, strides_in
-from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, lean_kernel
 
 # Half the memory of `Ints`, and kernels need not test them for a negative position.
 Indices: TypeAlias = NDArray[np.uint32]
+
+# A call would copy every array of a tuple such as `Edges`, which costs more than most bodies do.
+inlined_kernel = kernel_with(_nrt=False, no_cpython_wrapper=True, forceinline=True)
 
 _MOST_PADDING = 1 << 24
 _MOST_MERGED = 1 << 24
@@ -271,7 +275,7 @@ def _link(edges: Edges, arcs: Arcs) -> None:
         arcs.end[out], arcs.end[back] = 2 * edge, 2 * edge + 1
 
 
-@inner_kernel
+@inlined_kernel
 def arc_table(edges: Edges, end: int) -> tuple[float, int, int, int]:
     """An arc's weight, its table's start, and the strides of its own node and of its head."""
     edge = np.uint32(end >> 1)
@@ -280,7 +284,7 @@ def arc_table(edges: Edges, end: int) -> tuple[float, int, int, int]:
     return edges.weight[edge], as_int(edges.start[edge]), own, other
 
 
-@inner_kernel
+@inlined_kernel
 def clique_entry(cliques: Cliques, table: int, states: Indices) -> int:
     """Where a wide table holds the cost of an assignment."""
     at: int = cliques.start[table]

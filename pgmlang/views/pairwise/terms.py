@@ -55,7 +55,7 @@ class Statement:
         self._shape: Shape = (self._rows.count, *map(len, (box or {}).values()))
         self._reads: dict[object, _Read] = {}
         self._rewritten: dict[Expr, Expr] = {}
-        self.side = 0  # the shorter side of its plate, if it joins neighbours in a grid
+        self.steps: dict[Variable, set[Shape]] = {}  # between the cells that it joins all over
 
     def add_to(self, builder: FieldBuilder) -> bool:
         """Add the statement's energy, or else add nothing and return false."""
@@ -82,8 +82,12 @@ class Statement:
         for (first, second), weights, costs in pairs:
             weights = np.broadcast_to(weights, self._shape)
             builder.add_edges(first.nodes, second.nodes, weights, np.array(builder.store(costs)))
-            if first.block and second.block and len(self._shape) > 2:
-                self.side = sorted(self._shape)[-2]
+            if first.block and second.block and first.variable is second.variable:
+                step = tuple(
+                    abs(a.start - b.start) for a, b in zip(first.block, second.block, strict=True)
+                )
+                if 4 * np.count_nonzero(weights) >= 3 * first.variable.size:
+                    self.steps.setdefault(first.variable, set()).add(step)
         return True
 
     def _terms(self) -> dict[tuple[_Read, ...], Expr]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.base.arrays import NO_INTS, Floats, Ints, join
+from pgmlang.base.arrays import NO_INTS, Floats, Ints, Shape, join
 from pgmlang.base.errors import NotApplicable
 from pgmlang.base.source import Span
 from pgmlang.expr.evaluate import DTYPES, Rows
@@ -26,7 +26,7 @@ class PairwiseView:
     field: Field
     first_node: dict[Variable, int]
     outputs: list[Definition]  # nothing with weight reads them; each follows those that it reads
-    side: int  # of the largest grid in it, or 0
+    log2_row: float  # of the joint states along the shorter side of its widest grid, or 0
 
     def nodes(self, elements: Ints) -> Ints:
         return _node_of(self.graph, self.first_node)[elements] if len(elements) else NO_INTS
@@ -87,7 +87,8 @@ class _Viewer:
         self.factors = NO_INTS
 
     def view(self) -> PairwiseView:
-        graph, side = self.graph, 0
+        graph = self.graph
+        steps: dict[Variable, set[Shape]] = {}
         defined = [f for f in graph.families if _is_output(f)]
         outputs = _in_order([f.by_element for f in defined if isinstance(f, Definition)])
         irregular: list[Family] = []
@@ -101,7 +102,8 @@ class _Viewer:
                 irregular.append(family)
             elif (statement := Statement(graph, family, self.first_node)).add_to(self.builder):
                 self.edge_spans.add(self.builder.edge_count, family.span)
-                side = max(side, statement.side)
+                for variable, found in statement.steps.items():
+                    steps.setdefault(variable, set()).update(found)
             else:
                 irregular.append(family)
         regular_edges = self.builder.edge_count
@@ -122,7 +124,8 @@ class _Viewer:
             return f"{span}: the term on {over}" if span else f"table {factor} (on {over})"
 
         field = self.builder.field(describe)
-        return PairwiseView(graph, field, first_node, outputs, side)
+        log2_row = max((_log2_row(*grid) for grid in steps.items()), default=0.0)
+        return PairwiseView(graph, field, first_node, outputs, log2_row)
 
     def _add_tables(self, families: list[Family]) -> None:
         graph = self.graph
@@ -152,6 +155,12 @@ class _Spans:
 
     def at(self, term: int) -> Span | None:
         return self._spans[bisect_right(self._ends, term)]
+
+
+def _log2_row(variable: Variable, steps: set[Shape]) -> float:
+    """It takes neighbours along two axes to make a grid; along one, the rows are chains."""
+    sides = sorted(variable.shape[step.index(1)] for step in steps if sum(step) == 1)
+    return float(sides[-2] * np.log2(len(variable.domain.states))) if len(sides) > 1 else 0.0
 
 
 def _is_output(family: Family) -> bool:
