@@ -210,6 +210,31 @@ class Answer:
                 found[key] = plain(getattr(self, key))
         return found | {"diagnostics": _plain(self.diagnostics)}
 
+    def to_arviz(self) -> Any:
+        """The targets' draws, chain by chain, as ArviZ holds a posterior."""
+        try:
+            import arviz
+        except ImportError:
+            raise Error("to_arviz() needs ArviZ", hint="pip install arviz") from None
+        marginals = dict(self.marginals or {})
+        kept = {name: m.draws for name, m in marginals.items() if m.draws is not None}
+        if self.possible is not None or not kept or len(kept) < len(marginals):
+            hint = "ask sample(...) for one set of evidence, which keeps every draw"
+            raise Error(f"the answer to {self.query} holds no draws of some targets", hint=hint)
+        chains = self.diagnostics.get("chains", 1)
+        chains = 1 if len(next(iter(kept.values()))) % chains else chains
+        posterior = {name: d.reshape(chains, -1, *d.shape[1:]) for name, d in kept.items()}
+        dims = {name: [f"{name}_{k}" for k in range(d.ndim - 1)] for name, d in kept.items()}
+        coords = {
+            dim: labels
+            for name in kept
+            for dim, labels in zip(dims[name], marginals[name].labels, strict=True)
+            if labels
+        }
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(posterior=posterior, coords=coords, dims=dims)
+        return arviz.from_dict({"posterior": posterior}, coords=coords, dims=dims)
+
     def __repr__(self) -> str:
         return f"<Answer to {self.query}: {self.quality}, by {', '.join(self.algorithms)}>"
 

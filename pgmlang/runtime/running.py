@@ -125,4 +125,5 @@ def insist_converged(answer: Answer) -> Answer:
     if answer.converged:
         return answer
     cause = "was interrupted" if answer.diagnostics.get("interrupted") else "has not converged"
-    raise NotConverged(f"{answer.query} {cause}; this is the best answer so far", answer)
+    message = f"{answer.query} {cause}; this is the best answer so far"
+    raise NotConverged(message, answer, hint=answer.diagnostics.get("advice"))
