@@ -68,7 +68,9 @@ def hidden_markov(_: Inputs) -> Iterator[Row]:
 def chain_planning(_: Inputs) -> Iterator[Row]:
     text, data = _CHAIN + _EMISSIONS["Gaussian"], _data("Gaussian", 10**6, 4)
     seconds = best_seconds(lambda: pgmlang.loads(text, data).compile("marginal(x)"))
-    yield Row("From text and arrays to a plan", "a chain of 1,000,000 steps", seconds, "the limit", 1, 1)
+    yield Row(
+        "From text and arrays to a plan", "a chain of 1,000,000 steps", seconds, "the limit", 1, 1
+    )
 
 
 BENCHMARKS = {"hmm": hidden_markov, "chain-planning": chain_planning}

@@ -131,7 +131,7 @@ class Model:
 
     def length_name(self) -> str | None:
         """The size that counts the steps, if data bind it: that of the observations, at best."""
-        firsts = [(v.role == "data", v.axes[0].name) for v in self.graph.variables if v.axes]
+        firsts = [(v.role == "data", v.axes[0].name or "") for v in self.graph.variables if v.axes]
         ranked = [
             (seen, self._lengths[name], name) for seen, name in firsts if name in self._lengths
         ]

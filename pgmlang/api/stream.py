@@ -155,7 +155,7 @@ class Stream:
         if key not in self._blocks:
             kinds = np.array([chain.kind_at(chain.turns[turn], holds)])
             self._blocks[key] = Block(time, chain.slices, kinds, frame[None])
-        is_last = time == self.time and turn == chain.turn_of(opened.steady) and turn > 0
+        is_last = time == self.time and turn == chain.turn_of(opened.steady)
         if is_last and not holds and opened.length == math.inf:
             self._settled = self._blocks[key]
         return self._blocks[key]

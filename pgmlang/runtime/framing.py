@@ -107,7 +107,7 @@ class Framer:
             return memory[self._columns]
         for places, now in self._snapshots.get(time, ()):
             memory[places] = memory[now]
-        frame = memory[self._columns]
+        frame: Floats = memory[self._columns]
         frame[self._presence] = ~np.isnan(frame[self._presence])
         frame[self._absence] = np.isnan(frame[self._absence])
         for feed in self._looked_up:

@@ -43,7 +43,7 @@ ENDLESS = {
     "an input with gaps": HEAD
     + STEP
     + """data patchy[T]: real
-        for t in 0..<T { y[t] ~ Normal(x[t] + (if missing(patchy[t]) then 0 else patchy[t]), 1) }""",
+        for t in 0..<T { y[t] ~ Normal(if missing(patchy[t]) then 0 else patchy[t] + x[t], 1) }""",
     "locals and definitions": START
     + """for t in 1..<T {
           slip ~ Bernoulli(0.2)
@@ -79,6 +79,11 @@ ENDLESS = {
         x[0] ~ Bernoulli(0.3)
         for t in 1..<T, c in 0..<4 { x[t, c] ~ Bernoulli(logit = sum(x[t-1]) + x[t-1, c] - 2) }
         for t in 0..<T { y[t] ~ Normal(sum([x[t, c] / (c + 1) for c in 0..<4]), 0.8) }""",
+    "chains that meet only in what is seen": """data y[T]: real
+        var x[T, 3]: bool
+        x[0] ~ Bernoulli(0.3)
+        for t in 1..<T { x[t] ~ Bernoulli(0.1 + 0.7 * x[t-1]) }
+        for t in 0..<T { y[t] ~ Normal(sum([x[t, c] / (c + 1) for c in 0..<3]), 0.8) }""",
     "a field with no direction": """data y[T]: real
         var x[T]: 0..<3
         for t in 0..<T-1 { energy abs(x[t+1] - x[t]) }

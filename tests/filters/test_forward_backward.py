@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,9 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import pgmlang
+from pgmlang.inference.algorithm import Request
+from pgmlang.inference.context import Budget, Context
+from pgmlang.inference.filters.forward_backward import propose
 from tests.filters.models import BOUNDED, ENDLESS, HEAD, HMM, SEEN, START, STEP, data_for, ring
 
 EVERY = ENDLESS | BOUNDED
@@ -223,6 +228,28 @@ def test_impossible_evidence_and_faults_are_reported():
 def test_a_fault_in_a_state_with_no_weight_is_none():
     model = loaded(HEAD + STEP + "y ~ Normal(0, x)\nfor t in 0..<T { require x[t] > 0 }")
     assert_same_marginals(model, "marginal(x)")
+
+
+@pytest.mark.parametrize("using", ["forward_backward", "beam"])
+def test_part_of_a_normal_vector_may_be_missing(using):
+    pair = [[0.3, None], [1, 2], [None, -1], [None, None]]
+    text = HEAD.replace("y[T]", "pair[T, 2]") + STEP + "for t in 0..<T { pair[t] ~ LAW }"
+    laws = "MvNormal([x[t], -x[t]], diag([1, 4]))", "Normal([x[t], -x[t]], [1, 2])"
+    whole, apart = (pgmlang.loads(text.replace("LAW", law), {"pair": pair}) for law in laws)
+    ours, truth = whole.query("filter(x)", using=using), apart.query("filter(x)")
+    assert_allclose(ours["x"].probs, truth["x"].probs)
+    assert ours.log_evidence == pytest.approx(truth.log_evidence)
+
+
+def test_pruned_elements_and_missing_data_with_no_distribution_add_no_weight():
+    text = HMM + "data sign[T]: bool\nfor t in 2..<T { sign[t] ~ Bernoulli(0.2 + 0.3 * x[t]) }"
+    model = loaded(text, 7)
+    truth = model.query("evidence()", **THEIRS).log_evidence
+    assert model.query("filter(x, sign)").log_evidence == pytest.approx(truth)
+    problem = loaded(HMM, 7).compile("evidence()").plan.problem
+    step = propose(replace(problem, graph=problem.core[0]), Request(Budget(1 << 30), {}))
+    found = step.run(np.zeros(0), Context(Budget(1 << 30))).log_evidence
+    assert found == pytest.approx(loaded(HMM, 6).query("evidence()", **THEIRS).log_evidence)
 
 
 def test_map_declines_to_sum_out():

@@ -20,7 +20,7 @@ from pgmlang.views.chain import Block, Chain
 
 _CLUSTER_STATES = (64, 16, 4, 1)
 _AFFORDABLE_LINKS = 2e6  # in a step; beyond this, smaller clusters are tried
-_WIDTHS = (10_000, 1_000, 100)
+_WIDTHS = (2_000, 400, 80)
 _MOST_DISAGREEMENT = 0.05  # the mean total variation between an answer and its check
 
 

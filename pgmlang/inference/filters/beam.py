@@ -19,7 +19,7 @@ from pgmlang.views.chain import Block, Chain, Feed, Slice, Term
 
 _ROOM_WITHIN_A_STEP = 8  # times the width: its later terms may still change the ranking
 _SECONDS_PER_TERM = 2e-4
-_SECONDS_PER_STATE = 5e-8
+_SECONDS_PER_NUMBER = 1e-8
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,11 @@ class Beam(Filter[Likeliest]):
         states = max((len(variable.domain.states) for variable in self.chain.hidden), default=1)
         terms = max(len(slice.terms) for slice in self.chain.slices)
         cells = max(len(slice.cells) for slice in self.chain.slices)
-        seconds = steps * terms * (_SECONDS_PER_TERM + _SECONDS_PER_STATE * self.width * states)
-        size = 24 * self.width * min(_ROOM_WITHIN_A_STEP, cells) * max(states, 1) * (cells + 2)
+        numbers = self.width * min(_ROOM_WITHIN_A_STEP, cells) * max(states, 1) * (cells + 10)
+        seconds, size = (
+            steps * terms * (_SECONDS_PER_TERM + _SECONDS_PER_NUMBER * numbers),
+            32 * numbers,
+        )
         reason = f"it is a finite chain; each step keeps its {self.width:,} likeliest states"
         return Estimate(reason, seconds, size, "approximate")
 
@@ -69,6 +72,7 @@ class Beam(Filter[Likeliest]):
         summaries: dict[Variable, list[Summary]] = {v: [] for v in self.chain.targets}
         for kind, frame in zip(block.kinds, block.frames, strict=True):
             slice = block.slices[kind]
+            context.checkpoint()
             search = _Search(slice, frame, belief)
             asked = {cell for variable in summaries for cell in slice.current(variable).values()}
             if not search.run(asked, self.width * _ROOM_WITHIN_A_STEP):
@@ -137,10 +141,10 @@ class _Search:
         return True
 
     def _apply(self, term: Term) -> None:
-        observed = term.target if term.optional else None
-        if isinstance(observed, Feed) and np.isnan(self.frame[observed.columns]).all():
-            return
-        if not term.defined:
+        if term.optional and isinstance(term.target, Feed):
+            if (seen := ~np.isnan(self.frame[term.target.columns])).any():
+                self._weigh(self.logs[:, None] + self._value(term, term.partial_log_weight(seen)))
+        elif not term.defined:
             self._weigh(self.logs[:, None] + self._value(term, term.log_weight))
         elif term.law:
             self._branch(term.defined[0].first, term)
@@ -187,8 +191,11 @@ class _Search:
 
     def narrow(self, cells: list[int], most: int) -> None:
         """Merge the states that agree on some cells, and keep the likeliest."""
-        columns = self.numbers[:, cells]
-        order = np.lexsort(columns.T) if cells else np.arange(len(columns))
+        columns = self.numbers.take(cells, axis=1)
+        # Equal states become neighbours under one projection, far sooner than by every column.
+        order = np.argsort(
+            columns @ np.cos(np.sqrt(np.arange(2, len(cells) + 2) * np.e)), kind="stable"
+        )
         columns = columns[order]
         starts = np.flatnonzero(np.append(True, (columns[1:] != columns[:-1]).any(axis=1)))
         logs = np.logaddexp.reduceat(self.logs[order], starts)

@@ -62,7 +62,7 @@ class Dense:
 
     @property
     def size(self) -> int:
-        return self.logs.shape[-1]
+        return len(self.logs[0])
 
     def _kernel(self, general: Kernel[..., Any]) -> Callable[..., Any]:
         if self.size > MOST_STATES or policy.interprets(self._work):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.arrays import Array, Bools, Floats, Ints
 from pgmlang.base.errors import Error, ModelError, NotApplicable, blaming
 from pgmlang.base.kernel import kernel
 from pgmlang.expr.build import apply, check
@@ -20,7 +20,7 @@ from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.views.chain import Feed, Slice, Term
 from pgmlang.views.chain.terms import Rewrite, rewriter
-from pgmlang.views.tables.grids import entries_of, refuse_large, slots_of
+from pgmlang.views.tables.grids import entries_of, groups, refuse_large, slots_of
 from pgmlang.views.tables.grounding import Grounding
 from pgmlang.views.tables.view import table_view
 
@@ -62,10 +62,13 @@ def typed_value(term: Term, variable: Variable) -> Expr:
 class FedTerm:
     """One term that reads feeds, over the elements of `scope`."""
 
-    def __init__(self, term: Term, log_weight: Expr, place: Grounding) -> None:
-        self.span = term.source.span
-        self.log_weight = log_weight
-        self.observed = term.target if term.optional and isinstance(term.target, Feed) else None
+    def __init__(self, term: Term, place: Grounding) -> None:
+        self._term, self._place = term, place
+        observed = term.target if term.optional else None
+        self._observed = observed.columns if isinstance(observed, Feed) else slice(0)
+        self.log_weight = log_weight = self._ground(term.log_weight)
+        if entries_of(log_weight) > _WORTH_COMPRESSING and not (observed and observed.shape):
+            self.log_weight = log_weight = rewriter(self._compressed)(term.log_weight)
         self.feeds = sorted(
             (s for s in log_weight.free if isinstance(s, Feed)), key=lambda f: f.columns.start
         )
@@ -90,6 +93,16 @@ class FedTerm:
             self._states[slot] = np.nan_to_num(numbers).astype(DTYPES[slot.kind])
         self._unfed: Rows | None = None  # remembers the parts that are the same at every step
 
+    def _ground(self, root: Expr) -> Expr:
+        ground = self._place.ground
+        return rewriter(lambda node, _: ground(node) if isinstance(node, Random) else None)(root)
+
+    def _compressed(self, node: Expr, _: Rewrite) -> Expr | None:
+        """A part that reads no feed may be an auxiliary element."""
+        if node.random and not node.free and not node.shape:
+            return self._place.compressed(self._place.ground(node))
+        return None
+
     def tabulate(self, frames: Floats) -> Tabulated:
         if self.keyed and len(frames) > 1:
             keys, examples = np.zeros(len(frames), np.int64), np.empty(len(frames), np.int64)
@@ -112,26 +125,29 @@ class FedTerm:
 
     def _logs(self, frames: Floats) -> Floats:
         """[step, entry]"""
-        gaps = np.isnan(frames[:, self.observed.columns]) if self.observed else None
-        if gaps is None or not gaps.any():
-            return self._evaluate(frames)[0]
-        seen = ~gaps.all(axis=1)
-        if gaps[seen].any():
-            message = "this draw is observed in part, and the rest of it is not finite"
-            raise NotApplicable(message, self.span)
+        gaps = np.isnan(frames[:, self._observed])
+        if not gaps.any():
+            return self._evaluate(self.log_weight, frames)[0]
         logs = np.zeros((len(frames), self.entries))
-        if seen.any():
-            logs[seen] = self._evaluate(frames[seen])[0]
+        for steps in groups(list(gaps.T), len(frames)):
+            if log_weight := self._log_weight_without(gaps[steps[0]]):
+                logs[steps] = self._evaluate(log_weight, frames[steps])[0]
         return logs
 
-    def _evaluate(self, frames: Floats) -> tuple[Floats, Error | None]:
+    def _log_weight_without(self, gaps: Bools) -> Expr | None:
+        if not gaps.any() or gaps.all():
+            return None if gaps.any() else self.log_weight
+        self._unfed = None  # which would otherwise remember each new expression for ever
+        return self._ground(self._term.partial_log_weight(~gaps))
+
+    def _evaluate(self, log_weight: Expr, frames: Floats) -> tuple[Floats, Error | None]:
         count, rank = len(frames), len(self.shape) + 2
         batch = [1] * rank
         batch[-self._steps_last] = count
         fed: dict[Expr, Array] = {f: f.values(frames).reshape(*batch, *f.shape) for f in self.feeds}
         unfed, self._unfed = self._unfed or Rows(self._states, rank=rank), None
         rows = Rows(fed, batch[0], unfed, np.zeros(batch[0], np.int64), rank)
-        logs, faults = rows.attempt(self.log_weight)
+        logs, faults = rows.attempt(log_weight)
         error = None
         if faults is None:
             self._unfed = unfed  # but not after a fault, whose wording it would hold on to
@@ -144,9 +160,9 @@ class FedTerm:
         return (logs.reshape(-1, count).T if self._steps_last else logs.reshape(count, -1)), error
 
     def raise_fault(self, frame: Floats) -> None:
-        missing = self.observed and np.isnan(frame[self.observed.columns]).any()
-        if not missing and (error := self._evaluate(frame[None])[1]):
-            with blaming(self.span):
+        log_weight = self._log_weight_without(np.isnan(frame[self._observed]))
+        if log_weight and (error := self._evaluate(log_weight, frame[None])[1]):
+            with blaming(self._term.source.span):
                 raise error
 
 
@@ -225,7 +241,7 @@ class Factors:
             if term.defined and not term.law:
                 term = replace(term, value=typed_value(term, variables[term.defined[0].first]))
             with blaming(term.source.span):
-                made = FedTerm(term, _grounded(term.log_weight, place), place)
+                made = FedTerm(term, place)
             self.varying.setdefault(made.scope, []).append(made)
         tables = workspace.tables()
         self.sizes: list[int] = tables.sizes.tolist()
@@ -291,17 +307,3 @@ def _family(term: Term, variables: Sequence[Variable]) -> Family:
         return Draw((), variables[term.target.first], (), term.law, span)
     assert term.value
     return Definition((), variables[term.target.first], (), term.value, span)
-
-
-def _grounded(log_weight: Expr, place: Grounding) -> Expr:
-    """The weight over slots. If it reads many, its parts that read no feed become auxiliaries."""
-    plain = rewriter(lambda node, _: place.ground(node) if isinstance(node, Random) else None)
-    if entries_of(plain(log_weight)) <= _WORTH_COMPRESSING:
-        return plain(log_weight)
-
-    def compress(node: Expr, _: Rewrite) -> Expr | None:
-        if node.random and not node.free and not node.shape:
-            return place.compressed(place.ground(node))
-        return None
-
-    return rewriter(compress)(log_weight)

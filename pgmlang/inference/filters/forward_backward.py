@@ -30,7 +30,7 @@ _MOST_CELLS = 64  # in a step, for a question that other algorithms may answer
 _SECONDS_PER_LINK = 1.2e-9
 _SECONDS_PER_DENSE_LINK = 1.5e-10
 _SECONDS_PER_FED_ENTRY = 5e-9
-_SECONDS_PER_STEP = 1e-7
+_SECONDS_PER_STAGE = 6e-8
 _SECONDS_PER_SLICE = 3e-4
 _BYTES_PER_LINK = 48  # with what it takes to make them
 
@@ -77,11 +77,13 @@ class ChainStep(FilterStep):
         )
         steps = 1 if problem.online is not None else chain.steps
         counts = chain.counts * (steps / chain.steps)
-        links = float(counts @ [planned.links for planned in trellis.planned])
-        fed = float(counts @ [planned.fed_entries for planned in trellis.planned])
+        plans = trellis.planned[: len(counts)]  # a stream may have added more
+        stages = max(len(planned.stages) for planned in plans)
+        links = float(counts @ [planned.links for planned in plans])
+        fed = float(counts @ [planned.fed_entries for planned in plans])
         passes = 1 if question in ("filter", "evidence") else 3
         draws = problem.query.draws if question == "sample" else 0
-        sweep = links * _SECONDS_PER_LINK + steps * _SECONDS_PER_STEP
+        sweep = links * _SECONDS_PER_LINK + steps * (stages + 2) * _SECONDS_PER_STAGE
         if self.dense:
             sweep = steps * self.dense.size**2 * _SECONDS_PER_DENSE_LINK
         seconds = passes * sweep + fed * _SECONDS_PER_FED_ENTRY + len(counts) * _SECONDS_PER_SLICE
@@ -89,7 +91,6 @@ class ChainStep(FilterStep):
         per_step = int(trellis.columns[-1]) + 3 * draws * len(trellis.columns)
         per_step += trellis.states * (passes > 1 and not self.dense)
         size = 8 * steps * per_step + _BYTES_PER_LINK * sum(p.links for p in trellis.planned)
-        stages = max(len(planned.stages) for planned in trellis.planned)
         reason = f"it is a chain with {trellis.states:,} states to a step"
         reason += f", taken in {stages} sparse stages" if stages > 2 else ""
         estimate = Estimate(reason, seconds, int(size))

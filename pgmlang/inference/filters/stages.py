@@ -73,7 +73,7 @@ def plan_stages(factors: Factors, layout: Layout) -> list[Stage]:
             joint += tuple(sorted(todo[chosen].difference(frontier)))
         if entries(joint) > MAX_STAGE_ENTRIES:
             raise NotApplicable(
-                f"a step needs a table of 2^{math.log2(entries(joint)):.0f} entries"
+                f"a step needs a table of over 2^{math.log2(MAX_STAGE_ENTRIES):.0f} entries"
             )
         ready = within(joint)
         table = next((number for number in ready if number in varying), None)

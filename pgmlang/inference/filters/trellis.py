@@ -177,7 +177,8 @@ class Trellis:
 
 def _packed(plans: Sequence[Planned], columns: Ints) -> tuple[Net, Floats]:
     """The net, and for each slice the log of what its links were scaled by."""
-    kinds, stages, scales = [], [], np.zeros(len(plans))
+    kinds, scales = [], np.zeros(len(plans))
+    stages: list[tuple[int, ...]] = []
     starts, entries, labels, inputs, logs = [], [], [], [], []
     reads: list[tuple[int, int, int]] = []
     rows = links = labelled = 0
@@ -216,7 +217,7 @@ def _packed(plans: Sequence[Planned], columns: Ints) -> tuple[Net, Floats]:
             )
     every_read, every_log = np.array(reads, np.int64).reshape(-1, 3), np.concatenate(logs)
     every_read[:, sweeps.LABELS] += rows
-    joined = map(np.concatenate, (starts, entries + labels, inputs))
+    joined = np.concatenate(starts), np.concatenate(entries + labels), np.concatenate(inputs)
     tables = np.array(kinds), np.array(stages), every_read, *joined
     return Net._make((*tables, plain_weights(every_log), every_log)), scales
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 
 from pgmlang.expr.affine import Affine, affine
-from pgmlang.expr.nodes import Expr, Loop, Plate, Random, Symbol
+from pgmlang.expr.nodes import Expr, Loop, Plate, Random, Symbol, plate_symbols
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Variable
 from pgmlang.views.chain.terms import Term
@@ -127,6 +127,8 @@ def lane_axes(
                 return None
             if lane and list(lane.slopes.values()) not in ([], [1]):
                 return None
+            if lane and not plate_symbols(term.source.plate).issuperset(lane.slopes):
+                return None  # a reduction runs across the sequences
             for other, indices in term.touches if lane and lane.slopes else ():
                 for at, index in enumerate(indices):
                     fits = other.shape[at] == node.shape[axis] and times.axis.get(other) != at

@@ -10,9 +10,9 @@ import numpy as np
 from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.base.derived import Derivable
 from pgmlang.base.errors import NotApplicable
-from pgmlang.expr.build import constant, gather
+from pgmlang.expr.build import apply, constant, gather
 from pgmlang.expr.evaluate import DTYPES
-from pgmlang.expr.nodes import Check, Expr, Random
+from pgmlang.expr.nodes import Check, Data, Expr, Random
 from pgmlang.graph.families import Definition
 from pgmlang.graph.variables import Variable
 from pgmlang.views.chain.feeds import Feed
@@ -40,7 +40,9 @@ class Chain(Derivable):
         pinned: Sequence[Variable],
         shifting: Sequence[Variable],
         observations: Mapping[Variable, Floats],
+        absent: Mapping[Variable, Bools],
     ) -> None:
+        self._present = {v: Data("", ~flags) for v, flags in absent.items()}
         self.lanes, self.length = placer.lanes, placer.length
         self.steps = self.lanes * self.length
         self.feeds = placer.feeds
@@ -155,10 +157,12 @@ class Chain(Derivable):
 
     def _existence(self, cell: Cell) -> Expr | None:
         track, feeds = self.tracks[cell.variable], self.feeds
-        if track.scattered is None:
-            return None
-        at = [constant(cell.position), feeds.lane, feeds.time - cell.lag]
-        return self._placer.fed(gather(track.elements, at)) >= 0
+        place, tests = (feeds.lane, feeds.time - cell.lag), []
+        if track.scattered is not None:
+            tests.append(gather(track.elements, [constant(cell.position), *place]) >= 0)
+        if present := self._present.get(cell.variable):
+            tests.append(gather(present, track.indices(cell.position, *place)))
+        return self._placer.fed(apply("and", *tests)) if tests else None
 
     def _feed_of(self, cell: Cell, tests_presence: bool = False) -> Feed:
         track, feeds = self.tracks[cell.variable], self.feeds
@@ -172,7 +176,7 @@ class Chain(Derivable):
             node = self._placer.stand_in(cell)
             source = Definition((), variable, (), node, variable.span)
             term = Term(source, self._feed_of(cell), value=node, optional=True)
-            yield Placed(term, range(1) if track.static else track.times)
+            yield Placed(term, range(1) if track.static else track.times, self._existence(cell))
 
     # Slices
 

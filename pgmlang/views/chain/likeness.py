@@ -32,7 +32,7 @@ def _described(chain: Chain, until: int) -> list[tuple[Family, Hashable]]:
                 own = node.name, cell[1:], len(cell.variable.domain.states)
             elif isinstance(node, Apply | Symbol):
                 own = node.name
-            digests[node] = hash((type(node), node.shape, own, *map(digest, parts)))
+            digests[node] = hash((type(node).__name__, node.shape, own, *map(digest, parts)))
         return digests[node]
 
     found: list[tuple[Family, Hashable]] = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats
+from pgmlang.base.arrays import Bools, Floats
 from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.nodes import Count, Random
 from pgmlang.graph.factor_graph import FactorGraph
@@ -45,7 +45,7 @@ def recognise(
 
 class _Recogniser:
     def __init__(self, graph: FactorGraph, outlook: Outlook) -> None:
-        self.outlook = outlook
+        self.graph, self.outlook = graph, outlook
         wanted = {*outlook.targets, *outlook.observed, *outlook.partly_observed}
         self.terms, self.variables = _needed(graph, wanted)
         read = {node for term in self.terms for node, _ in term.reads}
@@ -66,7 +66,13 @@ class _Recogniser:
         axis, offset = self.times.axis, self.times.offset
         length = max((node.shape[axis[node]] + offset[node] for node in axis), default=0)
         if not length:
-            raise NotApplicable("no variable is a sequence in time")
+            cause = "the sequence has no steps" if axis else "no variable is a sequence in time"
+            raise NotApplicable(
+                cause,
+                next((v.span for v in self.outlook.targets), None)
+                if self.outlook.filtering
+                else None,
+            )
         for lanes in self._lane_choices():
             count = max((node.shape[at] for node, at in lanes.items()), default=1)
             tracks = {
@@ -90,7 +96,19 @@ class _Recogniser:
         seen = [v for v in self.hidden.values() if v in outlook.observed | outlook.partly_observed]
         pinned = [v for v in seen if v.domain.finite or outlook.pinning]
         shifting = [variable for variable in seen if variable not in pinned]
-        return Chain(placer, outlook.targets, pinned, shifting, observations)
+        absent = {
+            v: gone for v in self.hidden.values() if (gone := self._absent(v, observations)).any()
+        }
+        return Chain(placer, outlook.targets, pinned, shifting, observations, absent)
+
+    def _absent(self, variable: Variable, observations: Mapping[Variable, Floats]) -> Bools:
+        """The elements that count for nothing: pruned ones, and missing data with no `~`."""
+        graph, own = self.graph, slice(variable.first, variable.first + variable.size)
+        absent = np.zeros(variable.size, bool) if graph.dropped is None else graph.dropped[own]
+        if variable.role == "data":
+            gaps = np.isnan(observations.get(variable, np.array(np.nan))).ravel()
+            absent = absent | (gaps & ~graph.defined[own] if gaps.any() else False)
+        return absent.reshape(variable.shape)
 
     def _candidates(self) -> list[tuple[Random, int]]:
         """Axes that may be time, the likeliest first."""

@@ -80,5 +80,5 @@ class Block:
         if len(self.kinds) == 1 or self.kinds.min() == self.kinds.max():
             yield self.slices[self.kinds[0]], slice(None)
             return
-        for kind in np.flatnonzero(np.bincount(self.kinds)):
+        for kind in np.flatnonzero(np.bincount(self.kinds)).tolist():
             yield self.slices[kind], np.flatnonzero(self.kinds == kind)

@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from pgmlang.distributions import Law
-from pgmlang.expr.build import apply, gather, rebuild, select
+import numpy as np
+
+from pgmlang.base.arrays import Bools
+from pgmlang.base.errors import NotApplicable
+from pgmlang.distributions.laws import Law, Simple
+from pgmlang.expr.build import apply, constant, gather, rebuild, select, stack
 from pgmlang.expr.nodes import Expr, Random
 from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.families import Draw, Family, Weight
@@ -48,6 +52,20 @@ class Term:
         if self.target is None:
             return self.value
         return select(apply("eq", self.target, self.value), 0.0, -math.inf)
+
+    def partial_log_weight(self, seen: Bools) -> Expr:
+        """The log weight of a vector observation, with the parts that are not `seen` summed out."""
+        law, kept = self.law, [constant(k) for k in np.flatnonzero(seen)]
+        if seen.all():
+            return self.log_weight
+        if not self.target or not isinstance(law, Simple) or law.distribution.name != "MvNormal":
+            message = "some of this draw is missing, which only an MvNormal may be"
+            raise NotApplicable(message, self.source.span, "leave out all of it at that step")
+        mean, covariance = law.canonical
+        target, mean = (stack([gather(whole, [k]) for k in kept]) for whole in (self.target, mean))
+        block = stack([stack([gather(covariance, [j, k]) for k in kept]) for j in kept])
+        names = tuple(parameter.name for parameter in law.distribution.parameters)
+        return replace(law, names=names, arguments=(mean, block)).log_density(target)
 
     @cached_property
     def arguments(self) -> list[Expr]:

@@ -64,10 +64,10 @@ class Track:
             positions = np.empty_like(self.scattered)
             positions[self.scattered.argsort(kind="stable")] = ranges(0 * counts, counts)
             return self.scattered, positions
-        steps, positions = np.indices((self.lanes * self.length, self.width), sparse=True)
-        spread = (self.arrange(part) for part in np.broadcast_arrays(steps, positions))
-        steps, positions = (part.ravel() for part in spread)
-        return steps, positions
+        grids = np.broadcast_arrays(
+            *np.indices((self.lanes * self.length, self.width), sparse=True)
+        )
+        return self.arrange(grids[0]).ravel(), self.arrange(grids[1]).ravel()
 
     def arrange(self, by_step: Array, history: bool = False) -> Array:
         """[step, position, ...] in the variable's shape, with the further axes after it.
