@@ -201,7 +201,7 @@ class SparsePosterior(Posterior):
         loose = Factors(CliqueTree(precision, order[order < size]), precision, self._context)
         normals[:, :size] = [precision.times(row) for row in loose.scatter(normals[:, :size])]
         normals[:, size:] *= np.sqrt(system.slack)
-        return self.factors.solve(normals)[:, :size]
+        return np.asarray(self.factors.solve(normals)[:, :size])
 
 
 def posterior_of(system: System, tree: CliqueTree, context: Context) -> Posterior:

@@ -83,8 +83,13 @@ class Transition:
             except NotLinear as reason:
                 place = f" at {term.source.span}" if term.source.span else ""
                 raise NotLinear(f"{reason}{place}") from None
-            cell, unknown_in = term.target, self._expander.unknown_in
-            if cell and unknown_in(cell) is cell and term.value and not unknown_in(term.value):
+            cell = term.target and self._expander.unknown_in(term.target)
+            if (
+                cell
+                and cell is term.target
+                and term.value
+                and not self._expander.unknown_in(term.value)
+            ):
                 computed[cell] = term.value
 
     def _read(self, term: Term, target: Expr | None) -> None:

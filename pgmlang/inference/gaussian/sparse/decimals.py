@@ -9,7 +9,6 @@ from pgmlang.inference.gaussian.system import System
 
 _DIGITS = 90
 _NOTHING = Decimal("1e-60")  # the share of a variance that only rounding leaves
-_decimals = np.frompyfunc(Decimal, 1, 1)
 
 
 class DecimalInverse:
@@ -52,8 +51,9 @@ def _augmented(system: System) -> Array:
     for row in np.flatnonzero(np.diff(matrix.starts)).tolist():
         own = slice(matrix.starts[row], matrix.starts[row + 1])
         columns = np.append(matrix.columns[own], count)
-        values = _decimals(np.append(matrix.values[own], -system.quadratic.offsets[row]))
-        weighted = Decimal(system.weights[row]) * values[:-1]
+        numbers = [*matrix.values[own], -system.quadratic.offsets[row]]
+        values = np.array([Decimal(number) for number in numbers], object)
+        weighted = values[:-1] * np.array(Decimal(system.weights[row]))
         np.add.at(table, np.ix_(columns[:-1], columns), np.outer(weighted, values))
         if (at := multipliers.get(row)) is not None:
             np.add.at(table[at], columns, values)
