@@ -176,7 +176,7 @@ class SparsePosterior(Posterior):
     def variances(self) -> Floats:
         matrix = self.system.matrix
         diagonal = self._selected[matrix.rows == matrix.columns][: self.system.size]
-        return np.maximum(diagonal, 0.0).reshape(self.system.copies, -1)
+        return np.asarray(np.maximum(diagonal, 0.0).reshape(self.system.copies, -1))
 
     def covariances(self, left: Ints, right: Ints) -> Floats:
         matrix, positions = self.system.matrix, self.factors.tree.positions
