@@ -80,6 +80,17 @@ def test_a_chain_too_large_to_be_exact_gets_checked_clusters():
     assert 0 < answer.diagnostics["disagreement"] < 0.01
 
 
+def test_many_chains_that_meet_in_one_reading_get_a_beam():
+    text = (
+        ENDLESS["chains that meet only in what is seen"].replace("3]", "30]").replace("0.3", "0.01")
+    )
+    answer = pgmlang.loads(text, {"y": [0.4]}).query("filter(x)")
+    assert (answer.algorithms, answer.quality) == (["beam"], "approximate")
+    rest = (np.random.default_rng(0).random((20_000, 29)) < 0.01) @ (1 / np.arange(2, 31))
+    off, on = (prior * norm.pdf(0.4, rest + k, 0.8).mean() for k, prior in enumerate([0.99, 0.01]))
+    assert answer["x"].probs[0, 0, 1] == pytest.approx(on / (on + off), rel=0.01)
+
+
 def test_watching_two_cells_gives_the_expected_transitions():
     model = pgmlang.loads(HMM, data_for(HMM))
     nothing = Columns(NO_INTS, np.zeros(0), 0, NO_INTS)

@@ -14,7 +14,7 @@ from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.kernel import Kernel, kernel, kernel_with, policy
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.engine import Observations
-from pgmlang.inference.filters.factors import Factors, Tabulated, log_product, tabulate
+from pgmlang.inference.filters.factors import Tabulated, factors_of, log_product, tabulate
 from pgmlang.inference.filters.stages import aligned
 from pgmlang.inference.filters.sweeps import FLOOR
 from pgmlang.inference.filters.trellis import plain_weights, scaled
@@ -88,7 +88,7 @@ class Dense:
     def _tabulate(self, block: Block) -> Tabulated:
         logs = np.empty((len(block.kinds), self.size))
         for slice, steps in block.groups():
-            groups = slice.derived(Factors).varying.values()
+            groups = factors_of(slice).varying.values()
             table = tabulate([term for terms in groups for term in terms], block.frames[steps])
             if not isinstance(steps, np.ndarray) and table.logs.shape[1] == self.size > 1:
                 return table
@@ -157,7 +157,7 @@ class Dense:
 
 
 def _matrix(slice: Slice, size: int) -> Floats | None:
-    factors, new = slice.derived(Factors), slice.inherited
+    factors, new = factors_of(slice), slice.inherited
     is_plain = (
         new <= 1
         and len(factors.sizes) == len(slice.cells) == new + 1

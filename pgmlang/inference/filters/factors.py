@@ -27,6 +27,7 @@ from pgmlang.views.tables.view import table_view
 Scope = tuple[int, ...]
 
 _WORTH_COMPRESSING = 256  # entries
+_MOST_REALS_COMPARED = 1 << 16
 _MOST_REMEMBERED = 1 << 14  # entries of one term's tables
 _ENTRIES_PER_RECORD = 50
 _FEW_ENTRIES = 16  # up to here NumPy is quicker with the steps along its last axis
@@ -99,9 +100,12 @@ class FedTerm:
 
     def _compressed(self, node: Expr, _: Rewrite) -> Expr | None:
         """A part that reads no feed may be an auxiliary element."""
-        if node.random and not node.free and not node.shape:
-            return self._place.compressed(self._place.ground(node))
-        return None
+        if not node.random or node.free or node.shape:
+            return None
+        # A long sum of reals seldom repeats a value, and finding that out is slow.
+        if node.kind == "real" and entries_of(self._ground(node)) > _MOST_REALS_COMPARED:
+            return None
+        return self._place.compressed(self._place.ground(node))
 
     def tabulate(self, frames: Floats) -> Tabulated:
         if self.keyed and len(frames) > 1:
@@ -267,6 +271,21 @@ class Factors:
             return error
         suspect = self._suspects[0]
         return suspect.error(*np.argwhere(suspect.faulty)[0])
+
+
+def factors_of(slice: Slice) -> Factors:
+    """A slice's factors, or `NotApplicable`; either is worked out only once."""
+    found = slice.derived(_factors_or_refusal)
+    if isinstance(found, NotApplicable):
+        raise found
+    return found
+
+
+def _factors_or_refusal(slice: Slice) -> Factors | NotApplicable:
+    try:
+        return Factors(slice)
+    except NotApplicable as refusal:
+        return refusal
 
 
 def computed_cells(slice: Slice) -> list[int]:

@@ -13,7 +13,7 @@ from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters import sweeps
 from pgmlang.inference.filters.engine import Filter, Observations, Reader
-from pgmlang.inference.filters.factors import Factors, Scope, tabulate
+from pgmlang.inference.filters.factors import Factors, Scope, factors_of, tabulate
 from pgmlang.inference.filters.stages import (
     Layout,
     Stage,
@@ -119,7 +119,7 @@ class Trellis:
 
     def _plan(self) -> None:
         for slice in self.chain.slices[len(self.planned) :]:
-            factors, layout = slice.derived(Factors), self._layout(slice)
+            factors, layout = factors_of(slice), self._layout(slice)
             self.planned.append(Planned(factors, layout, plan_stages(factors, layout)))
         self.states = max(planned.entries(planned.layout.kept) for planned in self.planned)
 
@@ -141,7 +141,7 @@ class Trellis:
         parts, used, log_scale = [np.zeros(reserved)], reserved, self._scales[block.kinds].sum()
         for slice, steps in block.groups():
             frames = block.frames[steps]
-            for number, terms in enumerate(slice.derived(Factors).varying.values()):
+            for number, terms in enumerate(factors_of(slice).varying.values()):
                 table = tabulate(terms, frames)
                 logs, peaks = scaled(table.logs)
                 rows = np.arange(len(frames)) if table.rows is None else table.rows
