@@ -29,6 +29,11 @@ class RegionGraph:
     host: Ints  # the outer region of each factor
     home: Ints  # an outer region of each variable
 
+    @property
+    def euler(self) -> float:
+        """The sum of all the counting numbers, which is 1 if the regions leave no holes."""
+        return len(self.outer) + float(self.counts.sum())
+
 
 def homes(outer: Scopes, variables: int) -> tuple[Scopes, Ints]:
     """The regions, with one more for each variable that is in none, and a region for each."""
@@ -45,8 +50,8 @@ def factor_regions(scopes: Scopes, variables: int) -> RegionGraph:
     degrees = np.bincount(outer.elements, minlength=variables)
     owners = outer.owners[outer.elements.argsort(kind="stable")]
     parents = Scopes(np.append(0, degrees.cumsum()), owners)
-    inner = Scopes.singletons(np.arange(variables))
-    return RegionGraph(outer, inner, parents, 1.0 - degrees, np.arange(len(scopes)), home)
+    inner, counts = Scopes.singletons(np.arange(variables)), (1 - degrees).astype(np.float64)
+    return RegionGraph(outer, inner, parents, counts, np.arange(len(scopes)), home)
 
 
 def clusters_of(scopes: Scopes) -> list[Cluster]:
@@ -85,9 +90,13 @@ def _maximal(clusters: Iterable[Cluster]) -> _Index:
 
 
 def short_loops(scopes: Scopes, sizes: Ints, limit: float) -> list[Cluster] | None:
-    """The triangles and chordless squares of at most `limit` entries, or None if too many."""
+    """The triangles and chordless squares, or None if there are too many.
+
+    Each comes with the whole of any factor along it, and is left out if over `limit` entries.
+    """
     near: list[set[int]] = [set() for _ in sizes]
-    for cluster in clusters_of(scopes):
+    factors = clusters_of(scopes)
+    for cluster in factors:
         for variable in cluster:
             near[variable] |= cluster - {variable}
     hubs = {variable for variable, others in enumerate(near) if len(others) > _MOST_NEIGHBOURS}
@@ -104,14 +113,18 @@ def short_loops(scopes: Scopes, sizes: Ints, limit: float) -> list[Cluster] | No
                 loops += [frozenset((least, left, right, far)) for far in opposite if far > least]
         if len(loops) > _MOST_LOOPS * len(sizes):
             return None
+    wide = _Index(factor for factor in factors if len(factor) > 2)
+    loops = [loop.union(*(f for f in wide.touching(loop) if len(f & loop) > 1)) for loop in loops]
     return _within(loops, sizes, limit)
 
 
-def neighbourhoods(loops: Sequence[Cluster], sizes: Ints, limit: float) -> list[Cluster]:
-    """The loops, and the union of those through each variable where that is within `limit`."""
+def neighbourhoods(
+    loops: Sequence[Cluster], centres: Ints, sizes: Ints, limit: float
+) -> list[Cluster]:
+    """The union of the loops through each of `centres`, where that is within `limit`."""
     index = _Index(loops)
-    unions = [frozenset().union(*index.touching([variable])) for variable in list(index.holding)]
-    return [*_within(unions, sizes, limit), *loops]
+    unions = [frozenset().union(*index.touching([centre])) for centre in centres.tolist()]
+    return _within([union for union in unions if union], sizes, limit)
 
 
 def _within(clusters: Sequence[Cluster], sizes: Ints, limit: float) -> list[Cluster]:

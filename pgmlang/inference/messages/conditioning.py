@@ -36,6 +36,7 @@ class Approximation:
     meter: Meter
     tilts: Sequence[Floats | None] = (None,)
     runs: int = 0
+    _until: float = 0.0
 
     def phases(
         self, unary: Floats, tilts: Iterable[Floats | None], until: float
@@ -75,8 +76,9 @@ class Approximation:
     def solve(self, unary: Floats, until: float = 0.0) -> Solution:
         return mixture([solution for solution, _ in self.phases(unary, self.tilts, until)])
 
-    def conditioned(self, whole: Solution, cases: float) -> Solution:
-        """Split every case that has more than one part in `cases` of the weight."""
+    def conditioned(self, whole: Solution, cases: float, until: float) -> Solution:
+        """Split every case with over one part in `cases` of the weight, while time is left."""
+        self._until = until
         return self._split(self.field.unary.copy(), whole, cases, 0)
 
     def _split(self, unary: Floats, whole: Solution, cases: float, depth: int) -> Solution:
@@ -87,7 +89,7 @@ class Approximation:
         doubt = 1 - np.add.reduceat(beliefs * beliefs, field.first[:-1])
         open_states = np.add.reduceat(unary > -np.inf, field.first[:-1], dtype=np.int64)
         merit = (doubt + 1e-6) * self._influence(doubt) * (open_states > 1)
-        if merit.max() <= 0 or not self.meter.left:
+        if merit.max() <= 0 or self.meter.left <= self._until:
             return whole
         slots = slice(*field.first[merit.argmax() :][:2])
         own = unary[slots].copy()
@@ -98,7 +100,7 @@ class Approximation:
             parts.append((choice, self.solve(unary)))
         total = np.logaddexp.reduce([part.log_weight for _, part in parts])
         refined = []
-        for choice, part in parts if self.meter.left else ():
+        for choice, part in parts if self.meter.left > self._until else ():
             unary[slots] = choice
             share = math.exp(part.log_weight - total) if total > -math.inf else 0.0
             refined.append(self._split(unary, part, cases * share, depth + 1))

@@ -29,6 +29,7 @@ from pgmlang.structure.regions import RegionGraph
 
 _MOST_PULL_IN_WEIGHTS = 60.0  # beyond, an entry that matters could underflow
 _INNER_LOOP_GAIN = 0.1  # the inner loop ends when its changes have shrunk so far
+_BOUNDED_SHARE = (0.0, 0.7, 1.0, 1.0)  # of a negative counting number, for each level of caution
 _GATHER, _SCATTER = 1, 2
 
 
@@ -65,7 +66,7 @@ def region_costs(graph: RegionGraph, sizes: Ints) -> tuple[float, float]:
     lists = len(graph.outer.elements) + len(graph.inner.elements) + 3 * (links + len(outer))
     views = inner * graph.parents.lengths
     held = outer.sum() + 3 * inner.sum() + 2 * views.max(initial=0) + lists + 8 * sizes.sum()
-    work = 2 * outer[graph.parents.elements].sum() + 40 * views.sum() + 150 * links
+    work = 1.5 * outer[graph.parents.elements].sum() + 20 * views.sum() + 60 * links
     return 8 * float(held), float(work)
 
 
@@ -81,9 +82,8 @@ class RegionSweeper:
         self._read = Scopes.joined([Scopes.singletons(np.arange(len(sizes))), field.asked])
         self._sources = np.append(graph.home, graph.host[field.cover])
         self._links = self._linked(apart=False)
-        starts = self._outer.value_start, self._inner.value_start, field.first, field.asked_start
-        largest = [int(np.diff(start).max(initial=1)) for start in starts]
-        self._scratch = scratch_for(sizes, largest[0], max(largest[1:]))
+        largest = (int(np.diff(t.value_start).max(initial=1)) for t in (self._outer, self._inner))
+        self._scratch = scratch_for(sizes, *largest)
 
     def _linked(self, apart: bool) -> _Links:
         """Unless they are kept `apart`, each region's marginals overwrite the last one's."""
@@ -107,7 +107,11 @@ class RegionSweeper:
         self._add(outer, graph.host, tables, np.arange(len(scopes)))
         self._add(outer, graph.home, _Tables(every, every, field.first, unary), every[:-1])
         if tilt is not None:
-            tilts = _Tables(every, every, field.first, tilt)
+            # On average, an outer region then leans once on each of its variables.
+            links = graph.parents.lengths.repeat(graph.inner.lengths)
+            heard = np.maximum(np.bincount(graph.inner.elements, links, len(field.sizes)), 1)
+            scale = np.bincount(graph.outer.elements) / heard
+            tilts = _Tables(every, every, field.first, tilt * scale.repeat(field.sizes))
             self._add(inner, graph.inner.owners, tilts, graph.inner.elements)
             self._add(outer, graph.parents.elements, inner, graph.parents.owners)
             self._links.sent[:] = inner.values * graph.parents.lengths.repeat(
@@ -151,7 +155,7 @@ class RegionSweeper:
         if settings.schedule == "parallel" and not self._sweeps:
             self._links = self._linked(apart=True)._replace(sent=self._links.sent)
         state = self.field.sizes, self._outer, self._inner, self._links, self._scratch
-        rule = self.mode, float(settings.caution > 0), float(settings.damping), self._floor
+        rule = self.mode, _BOUNDED_SHARE[settings.caution], float(settings.damping), self._floor
         visit, order = _visit.sized(self.work / 5), np.arange(count)
         changes = np.zeros(count)
         if settings.schedule == "residual":
@@ -184,8 +188,9 @@ class RegionSweeper:
     def marginals(self, scopes: Scopes, sources: Ints) -> Floats:
         """The normalised logs of the beliefs on `scopes`, each read from an outer region."""
         out = _blank(scopes, self.field.sizes)
+        scratch = *self._scratch[:3], np.zeros(np.diff(out.value_start).max(initial=0))
         read = _read_marginals.sized(self.work / 10 + len(out.values))
-        read(self.field.sizes, self._outer, sources, out, self.mode, self._scratch)
+        read(self.field.sizes, self._outer, sources, out, self.mode, scratch)
         return out.values
 
     def solution(self) -> Solution:
@@ -212,7 +217,7 @@ def solve_tree(sweeper: RegionSweeper, unary: Floats) -> Solution:
 
 
 _State = tuple[Ints, _Tables, _Tables, _Links, Scratch]
-_Rule = tuple[int, float, float, float]  # the mode, whether to bound, the damping and the floor
+_Rule = tuple[int, float, float, float]  # the mode, the share bounded, the damping and the floor
 
 
 @kernel_with(inline="always")
@@ -265,7 +270,7 @@ def _update(state: _State, rule: _Rule, region: int, stages: int) -> float:
     change = 0.0
     if stages & _GATHER:
         count = links.counts[region]
-        kept = max(count, 0.0 if bounded else 1.0 - len(parents))
+        kept = max(count, (1 - bounded) * count, 1.0 - len(parents))
         for entry in range(entries):
             tangent = links.tangent[first + entry] if bounded else max(belief[entry], floor)
             belief[entry] = (kept - count) * tangent - sent[entry]
@@ -273,6 +278,8 @@ def _update(state: _State, rule: _Rule, region: int, stages: int) -> float:
             view = marginals[link * entries : (link + 1) * entries]
             scope, table = _scope(outer, parents[link]), _values(outer, parents[link])
             project(sizes, scope, table, part, view, mode, scratch)
+            if stages == _GATHER:  # or each child of a parent would correct its scale again
+                normalise(view, mode)
             for entry in range(entries):
                 belief[entry] += view[entry]
         for entry in range(entries):

@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Bools, Floats, Ints, ranges, starts_of
-from pgmlang.graph.tables import Scopes
+from pgmlang.graph.tables import Scopes, strides_in
 from pgmlang.inference.search.propagation import Constraints, LiveStates, users_order
-from pgmlang.inference.search.residual import strides_in
 
 NO_SCOPES = Scopes.singletons(NO_INTS)
 
@@ -53,7 +52,7 @@ class Field:
 
     @cached_property
     def _spans_and_zeros(self) -> tuple[Floats, Bools]:
-        examples, kind = self.distinct
+        examples = self.distinct[0]
         entries = entries_of(self.scopes.take(examples), self.sizes)
         logs, start = self.logs[ranges(self.value_start[examples], entries)], starts_of(entries)
         zero = logs == -np.inf
@@ -141,9 +140,15 @@ class Field:
 
     def normalised(self, logs: Floats) -> Floats:
         """A distribution for each variable, from a log weight for each slot."""
-        weights = np.exp(logs - np.maximum.reduceat(logs, self.first[:-1]).repeat(self.sizes))
-        weights /= np.add.reduceat(weights, self.first[:-1]).repeat(self.sizes)
-        return np.asarray(weights)
+        return self.rescaled(
+            np.exp(logs - np.maximum.reduceat(logs, self.first[:-1]).repeat(self.sizes))
+        )
+
+    def rescaled(self, weights: Floats) -> Floats:
+        """Beliefs, or their slots alone, with each table summing to 1."""
+        start = np.append(self.first[:-1], self.asked_start)
+        start = start[start <= len(weights)]
+        return np.asarray(weights / np.add.reduceat(weights, start[:-1]).repeat(np.diff(start)))
 
     def distances(self, beliefs: Floats, others: Floats) -> Floats:
         """The total variation between two beliefs, for each variable and each of `asked`."""

@@ -12,7 +12,7 @@ from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.context import Context, OutOfTime
 
 SECONDS_PER_STEP = 1e-9  # work is counted in steps of about this long
-_STEPS_PER_CALL = 15_000  # Python's share of a sweep
+_STEPS_PER_CALL = 8000  # Python's share of a sweep
 
 
 class Meter:
@@ -70,13 +70,13 @@ class Settings:
     tolerance: float = 1e-6
     damping: float = 0.0
     schedule: str = "sequential"
-    caution: int = 0  # one of the three below
+    caution: int = 0  # one of the four below
     escalate: bool = False  # become more cautious when progress stalls
 
 
-# How negative counting numbers are treated: as they are; bounded by a tangent that moves after
-# every sweep; or bounded by one that moves when the bound has been minimised, which converges.
-SINGLE_LOOP, MOVING_TANGENT, DOUBLE_LOOP = range(3)
+# How negative counting numbers are treated: as they are; bounded, in part or whole, by a tangent
+# that moves after every sweep; or by one that waits until the bound is minimised, which converges.
+SINGLE_LOOP, PARTLY_BOUNDED, MOVING_TANGENT, DOUBLE_LOOP = range(4)
 
 
 @dataclass
@@ -106,7 +106,7 @@ class Sweeper(Protocol):
     def solution(self) -> Solution: ...
 
 
-_PATIENCE, _PROGRESS = 30, 0.7  # sweeps within which the least residual must shrink so far
+_PATIENCE, _PROGRESS = 30, 0.85  # sweeps within which the least residual must shrink so far
 
 
 def iterate(sweeper: Sweeper, settings: Settings, meter: Meter, until: float = 0.0) -> Solution:

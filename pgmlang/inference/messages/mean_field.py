@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints, ranges, starts_of
-from pgmlang.graph.tables import Scopes
+from pgmlang.graph.tables import Scopes, strides_in
 from pgmlang.inference.messages import pairwise
 from pgmlang.inference.messages.buckets import Buckets
+from pgmlang.inference.messages.engine import RegionSweeper, solve_tree
 from pgmlang.inference.messages.field import Field, entries_of
 from pgmlang.inference.messages.iteration import Job, Settings, Solution, iterate
 from pgmlang.inference.messages.propagation import bethe_sweeper, feasible
-from pgmlang.inference.messages.engine import RegionSweeper, solve_tree
-from pgmlang.inference.search.residual import strides_in
 from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.structure import find_tree
 from pgmlang.structure.sweep import Sweep
@@ -211,6 +210,7 @@ class _Blocks:
         field, pieces, tables = self.field, self._pieces, [self.beliefs]
         bound = field.constant + _energy.sized(10 * len(self._pool))(pieces, self._pool)
         bound += _expected(field.unary, self.beliefs) + sum(b.entropy for b in self.blocks)
+        entries = np.diff(field.asked_start)
         for index, table in enumerate(field.cover.tolist()):
             places = np.arange(*field.scopes.start[table : table + 2])
             joint, scope = np.ones(()), field.scopes[table].tolist()
@@ -220,7 +220,10 @@ class _Blocks:
                     shape
                 )
             kept = [scope.index(variable) for variable in field.asked[index]]
-            tables.append(np.einsum(joint, range(len(scope)), kept).ravel())
+            rest = [axis for axis in range(len(scope)) if axis not in kept]
+            tables.append(
+                joint.transpose(kept + rest).reshape(-1, joint.size // entries[index]).sum(axis=1)
+            )
         return Solution(float(bound), np.concatenate(tables))
 
 

@@ -25,16 +25,18 @@ from pgmlang.inference.messages.iteration import (
     Solution,
     mixture,
 )
-from pgmlang.inference.messages.propagation import bethe_sweeper, cautious, loop_regions
+from pgmlang.inference.messages.propagation import bethe_sweeper, cautious, is_lattice, loop_regions
 from pgmlang.inference.search.propagation import LiveStates, best_states
 from pgmlang.structure.regions import RegionGraph, factor_regions
+from pgmlang.structure.sweep import Sweep
 
 _BETHE, _CLUSTERS = Settings(300, 1e-5, damping=0.2), Settings(3000, 1e-6)
 _JOIN, _CASE_TOLERANCE = Settings(200, 1e-5), 2e-5
 _TILT, _MOST_TILTED_STATES = 3.0, 6
 _LARGEST_CLUSTER, _CLUSTER_SWEEPS, _JOIN_SWEEPS = 20_000, 150, 20
-_LEAST_FILLED = 0.7  # the share of the graph's independent cycles that short loops must fill
 _STEPS_TO_CLUSTER = 25_000  # for each place in a scope
+_BORDERS = 1.8  # how much more memory a band takes with its border
+_NEARLY_SETTLED = 0.02
 _SMALL_REGION = 256  # entries
 _WINDOW = 1000  # variables
 
@@ -59,11 +61,14 @@ class _Rung:
     """A method, with its best solution so far."""
 
     method: str
-    approximation: Approximation
     solution: Solution
     seconds: float  # of one solve
     cases: int = 1
     moved: float = math.inf  # by the last round of conditioning
+
+    @property
+    def residual(self) -> float:
+        return 0.0 if self.solution.converged else float(self.solution.diagnostics["residual"])
 
     def __str__(self) -> str:
         return self.method + f", conditioned in about {self.cases:,} cases" * (self.cases > 1)
@@ -77,7 +82,8 @@ class _Climb:
     def __init__(self, field: Field, job: Job) -> None:
         self.field, self.job, self.meter = field, job, job.meter
         self.tilts: list[Floats | None] = [None]
-        self.memory = job.memory  # less what the rungs so far hold
+        self.bethe = Approximation(field, bethe_sweeper(field), _BETHE, job.meter)
+        self.latest = self.bethe  # memory holds no other set of regions
 
     def run(self) -> Solution:
         bethe = self._bethe()
@@ -118,7 +124,7 @@ class _Climb:
         if -math.inf in (one.log_weight, other.log_weight):
             return _Gap(1.0, 1.0, 0.0)
         distances = self.field.distances(one.beliefs, other.beliefs)
-        apart = abs(one.log_weight - other.log_weight)
+        apart = float(abs(one.log_weight - other.log_weight))
         return _Gap(float(distances.mean()), float(distances.max()), apart)
 
     def _dispersed(self) -> Iterator[Floats | None]:
@@ -132,66 +138,122 @@ class _Climb:
 
     def _bethe(self) -> _Rung:
         """Belief propagation from dispersed starts, which also shows what phases there are."""
-        field, meter = self.field, self.meter
-        bethe = Approximation(field, bethe_sweeper(field), _BETHE, meter)
+        field, meter, bethe = self.field, self.meter, self.bethe
         phases = bethe.phases(field.unary, self._dispersed(), meter.left / 4)
         seconds = meter.spent / bethe.runs * len(phases)
-        bethe.tilts = self.tilts = [tilt for _, tilt in phases]
-        rung = _Rung("bp", bethe, mixture([solution for solution, _ in phases]), seconds)
-        if not rung.solution.converged and len(field.sizes) <= 100 * _WINDOW:
-            graph = factor_regions(field.scopes, len(field.sizes))
+        self.tilts = [phases[0][1]]
+        if len(phases) > 1:  # the same start can lead another method to another phase
+            slots = len(field.unary)
+            self.tilts = [
+                np.log(np.maximum(s.beliefs[:slots], math.exp(-_TILT))) for s, _ in phases
+            ]
+        bethe.tilts = self.tilts
+        return _Rung("bp", mixture([solution for solution, _ in phases]), seconds)
+
+    def _steady(self, bethe: _Rung) -> None:
+        """Where BP has not settled, look for its fixed point with more caution."""
+        if not bethe.solution.converged:
+            graph = factor_regions(self.field.scopes, len(self.field.sizes))
             settings = replace(_CLUSTERS, tolerance=1e-4, caution=MOVING_TANGENT, escalate=True)
             if self._affords(graph, 300, 0.1):
                 steady = self._rung("bp", graph, settings, 0.1).solution
-                self.memory = self.job.memory
-                rung.solution = steady if steady.converged else rung.solution
-        return rung
+                bethe.solution = steady if steady.converged else bethe.solution
 
     def _affords(self, graph: RegionGraph, sweeps: int, share: float) -> bool:
         held, work = region_costs(graph, self.field.sizes)
         seconds = work * sweeps * len(self.tilts) * SECONDS_PER_STEP
-        return held <= self.memory and seconds <= share * self.meter.left
+        return held <= self.job.memory and seconds <= share * self.meter.left
+
+    def _take_up(self, graph: RegionGraph, settings: Settings) -> None:
+        self.latest = self.bethe  # lets the last regions go first
+        sweeper = RegionSweeper(self.field, graph)
+        self.latest = Approximation(self.field, sweeper, settings, self.meter, self.tilts)
 
     def _rung(self, method: str, graph: RegionGraph, settings: Settings, share: float) -> _Rung:
         field, meter, before = self.field, self.meter, self.meter.spent
-        approximation = Approximation(
-            field, RegionSweeper(field, graph), settings, meter, self.tilts
-        )
-        self.memory -= region_costs(graph, field.sizes)[0]
-        solution = approximation.solve(field.unary, meter.left * (1 - share))
-        return _Rung(method, approximation, solution, meter.spent - before)
+        self._take_up(graph, settings)
+        solution = self.latest.solve(field.unary, meter.left * (1 - share))
+        return _Rung(method, solution, meter.spent - before)
 
     def _on_clusters(self, bethe: _Rung) -> list[_Rung] | None:
         """The best rung and its rivals, if the graph is a lattice."""
-        field = self.field
-        cycles = len(field.scopes.elements) - len(field.scopes) - len(field.sizes) + 1
-        loops = loop_regions(field, _LARGEST_CLUSTER, grown=False)
-        if not loops or 1 - _euler(loops) > (1 - _LEAST_FILLED) * cycles:
-            return None
-        if not self._affords(loops, _CLUSTER_SWEEPS, 0.9):
+        loops = loop_regions(self.field, _LARGEST_CLUSTER)
+        if not (
+            loops and is_lattice(self.field, loops) and self._affords(loops, _CLUSTER_SWEEPS, 0.9)
+        ):
             return None
         best = self._rung("loops", loops, cautious(_CLUSTERS, loops), 0.8)
-        if best.solution.diagnostics["residual"] > 1e-3:
+        if best.residual > _NEARLY_SETTLED:
             return None
-        grown = loop_regions(field, _LARGEST_CLUSTER, grown=True) if self.meter.left else None
+        if best.solution.log_weight == -math.inf or not best.solution.converged:
+            return [best, bethe]
+        grown = self._grown(np.arange(len(self.field.sizes)))
         # Unions that open or close holes count the entropy wrongly, as on a cubic lattice.
         if (
             grown
-            and len(grown.outer.elements) != len(loops.outer.elements)
-            and abs(_euler(grown) - _euler(loops)) <= 0.02 * cycles
-            and self._affords(grown, _CLUSTER_SWEEPS, 0.9)
+            and abs(grown.euler - loops.euler) <= 0.02 * len(loops.outer)
+            and grown.outer.lengths.mean() > 1.5 * loops.outer.lengths.mean()
         ):
-            larger = self._rung("neighbourhoods", grown, cautious(_CLUSTERS, grown), 0.9)
-            if larger.solution.diagnostics["residual"] <= 1e-4:
+            if self._affords(grown, _CLUSTER_SWEEPS, 0.9):
+                larger = self._rung("neighbourhoods", grown, cautious(_CLUSTERS, grown), 0.9)
+                if larger.residual > _NEARLY_SETTLED / 10:
+                    return [best, larger]
                 if not self._gap(larger.solution, best.solution).within(_AGREED):
                     self._condition(larger, 1.0)
                 return [larger, best]
-            return [best, larger]
+            if banded := self._by_bands(best, loops, grown):
+                return [banded, best]
+            self._take_up(loops, cautious(_CLUSTERS, loops))
         self._condition(best, 0.7)
         return [best, *self._on_join_graphs(bethe)]
 
+    def _grown(self, centres: Ints) -> RegionGraph | None:
+        """The loops, joined up around some variables."""
+        if not self.meter.left:
+            return None
+        self.meter.spend(_STEPS_TO_CLUSTER * len(self.field.scopes.elements))
+        return loop_regions(self.field, _LARGEST_CLUSTER, centres)
+
+    def _joined_around(self, centres: Ints) -> Solution | None:
+        graph = self._grown(centres)
+        if not (graph and self._affords(graph, 1, 1.0)):
+            return None
+        settings = cautious(replace(_CLUSTERS, tolerance=_CASE_TOLERANCE), graph)
+        found = self._rung("bands", graph, settings, 1.0).solution
+        return found if found.converged and found.log_weight > -math.inf else None
+
+    def _by_bands(self, base: _Rung, loops: RegionGraph, grown: RegionGraph) -> _Rung | None:
+        """Where memory is short, join the loops up in one band at a time, and add the corrections.
+
+        Each band is taken with its border on the earlier ones, less that border alone.
+        """
+        field, outer = self.field, loops.outer
+        (least, least_work), (most, work) = (region_costs(g, field.sizes) for g in (loops, grown))
+        count = math.ceil(_BORDERS * (most - least) / max(self.job.memory - least, 1))
+        if base.seconds * (count + work / least_work) > 1.5 * self.meter.left or count < 2:
+            return None
+        total = replace(base.solution, beliefs=base.solution.beliefs.copy())
+        done = np.zeros(len(field.sizes), np.bool_)
+        for band in np.array_split(Sweep(len(done), field.scopes).order, count):
+            touching = np.unique(outer.owners[np.isin(outer.elements, band)])
+            near = np.unique(outer.take(touching).elements)
+            border = near[done[near]]
+            wide = self._joined_around(np.append(band, border))
+            narrow = self._joined_around(border) if wide and len(border) else base.solution
+            if not (wide and narrow):
+                total.converged = False  # the rest is unchecked
+                break
+            total.log_weight += wide.log_weight - narrow.log_weight
+            total.beliefs += wide.beliefs - narrow.beliefs
+            done[band] = True
+        if not done.any():
+            return None
+        total.beliefs = field.rescaled(np.maximum(total.beliefs, 0))
+        return _Rung(f"neighbourhoods, in {count} bands", total, math.inf)
+
     def _on_join_graphs(self, bethe: _Rung) -> list[_Rung]:
         """Conditioned BP and a conditioned join graph, the one that has settled more first."""
+        self._steady(bethe)
         field, order = self.field, elimination_order(self.field)
 
         def suits(buckets: Buckets) -> bool:
@@ -200,7 +262,7 @@ class _Climb:
             small = graph.outer.entries(field.sizes).max() <= _SMALL_REGION
             return self._affords(graph, _JOIN_SWEEPS, 0.5 if small or buckets.whole else 0.003)
 
-        limit = min(self.memory / 16, self.meter.left / SECONDS_PER_STEP / 100)
+        limit = min(self.job.memory / 16, self.meter.left / SECONDS_PER_STEP / 100)
         buckets = Buckets.largest(field, order, limit, suits)
         if not self._affords(buckets.regions, 2, 1.0):
             return [bethe]
@@ -210,21 +272,22 @@ class _Climb:
         self._condition(join, 0.65)
         self._condition(bethe, 1.0)
         bethe.moved *= 2  # its errors are the more stubborn
-        return sorted([join, bethe], key=lambda rung: (not rung.solution.converged, rung.moved))
+        return sorted([join, bethe], key=lambda rung: (rung.moved, rung.residual))
 
     def _condition(self, rung: _Rung, share: float) -> None:
         """Split into ever more cases, as long as the next round is predicted to finish."""
-        meter, approximation, whole = self.meter, rung.approximation, rung.solution
+        meter, whole = self.meter, rung.solution
+        approximation = self.bethe if rung.method == "bp" else self.latest
         approximation.settings = replace(approximation.settings, tolerance=_CASE_TOLERANCE)
         until = meter.left * (1 - share)
         each = 2 * int(self.field.sizes.max()) * rung.seconds
         while whole.log_weight > -math.inf:
-            cases = int(min(8 * rung.cases, 0.7 * (meter.left - until) / max(each, 1e-6)))
+            cases = int(min(5 * rung.cases, 0.7 * (meter.left - until) / max(each, 1e-6)))
             if cases < 2 * rung.cases:
                 return
             before = meter.spent
-            refined = approximation.conditioned(whole, cases)
-            if not meter.left:
+            refined = approximation.conditioned(whole, cases, until)
+            if meter.left <= until:
                 return
             each, gap = (meter.spent - before) / cases, self._gap(refined, rung.solution)
             rung.solution, rung.cases, rung.moved = refined, cases, gap.mean
@@ -253,11 +316,6 @@ class _Climb:
             return None
         gap = climbing._gap(first, better)
         return gap._replace(log_weight=gap.log_weight * len(field.sizes) / len(window))
-
-
-def _euler(graph: RegionGraph) -> float:
-    """The sum of all counting numbers, which is 1 for a region graph with no holes."""
-    return len(graph.outer) + float(graph.counts.sum())
 
 
 def _ball(field: Field, centre: int) -> tuple[Ints, Ints]:

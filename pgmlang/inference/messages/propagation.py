@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import NO_INTS, Floats, Ints
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.messages.buckets import Buckets, elimination_order
 from pgmlang.inference.messages.engine import RegionSweeper, region_costs
@@ -14,6 +14,7 @@ from pgmlang.inference.messages.field import Field
 from pgmlang.inference.messages.iteration import (
     DOUBLE_LOOP,
     MOVING_TANGENT,
+    PARTLY_BOUNDED,
     Job,
     Meter,
     Settings,
@@ -28,6 +29,7 @@ from pgmlang.structure import regions
 from pgmlang.structure.regions import RegionGraph
 
 _SWEEPS_BETWEEN_DECODINGS = 10
+_LEAST_FILLED = 0.85
 _TIE_BREAK = 1e-7
 _SATISFYING_WORK = 1e9
 _USUAL_SIZE, _SWEEP_WORK, _TREE_WORK = 4096, 1e7, 3e7  # for regions that the user leaves open
@@ -68,7 +70,8 @@ def tree_ep(field: Field, job: Job) -> Solution:
 def cautious(settings: Settings, graph: RegionGraph) -> Settings:
     """Overlaps of overlaps make plain updates diverge, so they start with more caution."""
     nested = bool((graph.counts != 1 - graph.parents.lengths).any())
-    return replace(settings, caution=MOVING_TANGENT * nested, escalate=True)
+    caution = MOVING_TANGENT if graph.euler > 2 else PARTLY_BOUNDED  # as in three dimensions
+    return replace(settings, caution=caution * nested, escalate=True)
 
 
 def _run(sweeper: Sweeper, field: Field, job: Job, settings: Settings) -> Solution:
@@ -113,13 +116,19 @@ def feasible(field: Field, promise: Floats, meter: Meter) -> Solution:
     return Solution(-math.inf if states is None else field.score(states), states=states)
 
 
-def loop_regions(field: Field, size: float, grown: bool) -> RegionGraph | None:
-    """Clusters on the short loops, or on their unions, if the graph is like a lattice."""
+def loop_regions(field: Field, size: float, centres: Ints = NO_INTS) -> RegionGraph | None:
+    """Clusters on the short loops, joined up around `centres`, if there are a fair number."""
     loops = regions.short_loops(field.scopes, field.sizes, size)
     if not loops:
         return None
-    clusters = regions.neighbourhoods(loops, field.sizes, size) if grown else loops
-    return regions.cluster_regions(clusters, field.scopes, len(field.sizes))
+    unions = regions.neighbourhoods(loops, centres, field.sizes, size)
+    return regions.cluster_regions(unions + loops, field.scopes, len(field.sizes))
+
+
+def is_lattice(field: Field, loops: RegionGraph) -> bool:
+    """Whether the short loops fill most of the graph's independent cycles."""
+    cycles = len(field.scopes.elements) - len(field.scopes) - len(field.sizes) + 1
+    return 1 - loops.euler <= (1 - _LEAST_FILLED) * cycles
 
 
 def _chosen_regions(field: Field, job: Job) -> RegionGraph:
@@ -138,9 +147,10 @@ def _chosen_regions(field: Field, job: Job) -> RegionGraph:
         whole = Buckets.of(field, order, size or _TREE_WORK)
         if whole.whole and fits(whole.regions, _TREE_WORK):
             return whole.regions
-    for grown in {"buckets": (), "neighbourhoods": (True, False)}.get(kind, (False,)):
-        graph = loop_regions(field, size or _USUAL_SIZE, grown)
-        if graph and fits(graph, math.inf):
+    every = np.arange(len(field.sizes))
+    for centres in {"buckets": (), "neighbourhoods": (every, NO_INTS)}.get(kind, (NO_INTS,)):
+        graph = loop_regions(field, size or _USUAL_SIZE, centres)
+        if graph and fits(graph, math.inf) and (kind != "auto" or is_lattice(field, graph)):
             return graph
     limit = size or _USUAL_SIZE
     return Buckets.largest(field, order, limit, lambda b: fits(b.regions, _SWEEP_WORK)).regions
@@ -171,5 +181,6 @@ def _spanning_tree(field: Field, meter: Meter) -> tuple[Ints, Ints]:
     costs = np.append(100 - information, np.full(count, 200.0))
     ends = np.append(pairs[:, 0], every), np.append(pairs[:, 1], np.full(count, count))
     tree = csgraph.minimum_spanning_tree(coo_array((costs, ends), (count + 1, count + 1)).tocsr())
-    depth, parent = csgraph.dijkstra(tree, False, count, True, unweighted=True)
-    return np.where(parent == count, -1, parent)[:-1].astype(np.int64), depth[:-1].astype(np.int64)
+    depths, parents = csgraph.dijkstra(tree, False, [count], True, unweighted=True)
+    depth, parent = depths[0, :-1].astype(np.int64), parents[0, :-1].astype(np.int64)
+    return np.where(parent == count, -1, parent), depth

@@ -57,7 +57,8 @@ def propose(problem: FiniteProblem, request: Request, method: str, reason: str) 
         seconds = max(USUAL_SECONDS, 4 * estimate.seconds)
         estimate.seconds, estimate.algorithm = request.budget.seconds or seconds, "bp"
     run = getattr(import_module(f"{__package__}.{module}"), name)
-    return _Step(estimate, problem, request, run, memory - held, seconds)
+    own = held if name == "climb" else 16 * uses + 16 * int(sizes.sum())
+    return _Step(estimate, problem, request, run, memory - own, seconds)
 
 
 @dataclass(frozen=True, eq=False)
