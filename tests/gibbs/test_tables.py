@@ -115,3 +115,8 @@ def test_rows_that_observe_different_variables():
     )
     assert found.possible.tolist() == [True, True, False]
     assert found["x"].probs[:2] == pytest.approx(truth["x"].probs[:2], abs=0.02)
+
+
+def test_an_event_that_no_draw_met_has_not_converged():
+    with pytest.raises(pgmlang.NotConverged, match="no draw met"):
+        pgmlang.loads("x ~ Bernoulli(1e-9)").query("expect(x)", using="gibbs", seed=1)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from pgmlang.inference.algorithm import Algorithm, Records, lazily
-from pgmlang.inference.sampling.options import CHAIN_OPTIONS
+from pgmlang.inference.sampling.options import CHAIN_OPTIONS, GUARANTEE, QUESTIONS
 
 _FINITE = "finite models, unless hard constraints tie too many variables together"
 
@@ -14,8 +14,8 @@ def _record(name: str, applies_to: str, module: str, propose: str) -> Algorithm[
         name,
         "sampling",
         applies_to,
-        "right in the limit; reports R-hat and effective sample size",
-        frozenset({"marginal", "joint", "expect", "sample"}),
+        GUARANTEE,
+        QUESTIONS,
         lazily(f"{__name__}.{module}", propose),
         CHAIN_OPTIONS,
     )

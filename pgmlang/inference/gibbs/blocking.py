@@ -9,11 +9,10 @@ from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable, listing
 from pgmlang.codegen.tabulate import nodes_of
 from pgmlang.codegen.writer import Writer
-from pgmlang.distributions import Simple
 from pgmlang.distributions.exponential import OUTER, SQUARE, VALUE
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import Apply
-from pgmlang.graph.families import Definition, Draw, Weight, defined_elements, restricted
+from pgmlang.graph.families import Definition, Weight
 from pgmlang.graph.tables import Scopes
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Deferral, Request
@@ -23,11 +22,10 @@ from pgmlang.inference.gibbs.sites import SiteBySite, is_enumerated
 from pgmlang.inference.gibbs.trees import finite_tree
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.blocks import Block, Generated
-from pgmlang.inference.sampling.posterior import Posterior, unknowns
+from pgmlang.inference.sampling.posterior import Posterior, unknowns, within_turns
 from pgmlang.inference.sampling.step import Sweep, chain_step
 from pgmlang.views.conjugate.view import ConjugateView
 from pgmlang.views.density.gradient import define
-from pgmlang.views.density.rows import target_of
 from pgmlang.views.density.schedule import scheduled
 from pgmlang.views.density.view import DensityView
 
@@ -68,7 +66,11 @@ class Blocking:
             sliced = [variable for variable in self.left if variable not in listed]
             ways = (listed, "by enumeration"), (sliced, "by slice sampling")
             reason = "; ".join(f"{_names(own)} {way}" for own, way in ways if own)
-            blocks.append(SiteBySite(self._within_turns(), self.view, self.left, self.free, reason))
+            blocks.append(
+                SiteBySite(
+                    within_turns(self.density, self.free), self.view, self.left, self.free, reason
+                )
+            )
         return blocks
 
     def settling(self) -> list[Block]:
@@ -80,20 +82,6 @@ class Blocking:
         for group in scheduled(definitions, len(self.free)):
             group.write(writer, lambda family: define(writer, family))
         return [Generated("gibbs", "what they determine is recomputed", writer.finish())]
-
-    def _within_turns(self) -> DensityView:
-        """An angle's density repeats for ever, so a slice must be kept to one turn."""
-        graph, limits = self.density.graph, []
-        for draw in (family for family in graph.families if isinstance(family, Draw)):
-            if isinstance(law := draw.law, Simple) and law.distribution.turn:
-                (low, high), angle = law.distribution.turn(*law.canonical), target_of(draw)
-                limit = Weight(draw.plate, "require", (angle >= low) & (angle <= high), draw.span)
-                limits.append(restricted(limit, self.free[defined_elements(draw)[:, 0]]))
-        if not limits:
-            return self.density
-        return DensityView(
-            replace(graph, families=(*graph.families, *limits)), self.density.observed
-        )
 
     def _others(self, variable: Variable) -> bool:
         return bool(self.view.conditional(variable).others)
@@ -192,7 +180,7 @@ class Blocking:
     def _refuse_constraints(self) -> None:
         """Where a constraint spans blocks, whole numbers may have no way from one state to another."""
         families = self.density.families
-        hard = np.array([isinstance(f, Weight) and f.statement == "require" for f in families])
+        hard = np.array([isinstance(f, Weight) and _is_constraint(f) for f in families])
         whole = [variable for variable in self.variables if variable.domain.number_kind != "real"]
         if not hard.any() or not whole:
             return
@@ -223,6 +211,10 @@ def propose(problem: Problem, request: Request) -> Step | str:
         return Sweep(posterior, Blocking(posterior.view, posterior.free).blocks())
 
     return chain_step(problem, request, design)
+
+
+def _is_constraint(weight: Weight) -> bool:
+    return weight.statement != "energy" and weight.value.kind != "real"
 
 
 def _names(variables: Sequence[Variable]) -> str:
