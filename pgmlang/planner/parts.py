@@ -28,6 +28,8 @@ def split(problem: Problem) -> list[Problem]:
     """Independent problems whose answers make up this one's; just this one if there are none."""
     if problem.graph.tables is not None or problem.query.question in ("fit", "filter"):
         return [problem]
+    if len(problem.graph.variables_among(np.flatnonzero(~problem.observed))) < 2:
+        return [problem]  # known without pruning, which is dear on an image
     graph, unknown = problem.core
     leader = {
         variable.node: variable.node for variable in graph.variables_among(unknown.nonzero()[0])
