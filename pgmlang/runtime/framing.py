@@ -43,7 +43,7 @@ class Framer:
         self.empty = np.full(len(self._sources), np.nan)
         for feed in constant:
             self.empty[self._columns[feed.columns]] = values[feed.columns]
-        self._plain = not (self._snapshots or self._presence or self._absence or self._looked_up)
+        self._plain = not (self._presence or self._absence or self._looked_up)
 
     @staticmethod
     def _slice(places: Ints) -> slice:
@@ -103,11 +103,11 @@ class Framer:
         return memory
 
     def frame(self, memory: Floats, time: int) -> Floats:
-        if self._plain:
-            return memory[self._columns]
         for places, now in self._snapshots.get(time, ()):
             memory[places] = memory[now]
         frame: Floats = memory[self._columns]
+        if self._plain:
+            return frame
         frame[self._presence] = ~np.isnan(frame[self._presence])
         frame[self._absence] = np.isnan(frame[self._absence])
         for feed in self._looked_up:

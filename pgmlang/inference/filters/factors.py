@@ -12,6 +12,7 @@ import numpy as np
 from pgmlang.base.arrays import Array, Bools, Floats, Ints
 from pgmlang.base.errors import Error, ModelError, NotApplicable, blaming
 from pgmlang.base.kernel import kernel
+from pgmlang.codegen.tabulate import nodes_of
 from pgmlang.expr.build import apply, check
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Expr, Random, Reduce, plate_expressions
@@ -103,7 +104,8 @@ class FedTerm:
         if not node.random or node.free or node.shape:
             return None
         # A long sum of reals seldom repeats a value, and finding that out is slow.
-        if node.kind == "real" and entries_of(self._ground(node)) > _MOST_REALS_COMPARED:
+        reals = (part for part in nodes_of(node) if part.random and part.kind == "real")
+        if any(entries_of(self._ground(part)) > _MOST_REALS_COMPARED for part in reals):
             return None
         return self._place.compressed(self._place.ground(node))
 
@@ -203,15 +205,9 @@ def _number_alike(frames: Floats, columns: Ints, keys: Ints, examples: Ints) -> 
 
 
 def _has_fed_loop(root: Expr) -> bool:
-    pending, seen = [root], {root}
-    while pending:
-        node = pending.pop()
-        bounds = plate_expressions(node.plate) if isinstance(node, Reduce) else ()
-        if any(isinstance(symbol, Feed) for bound in bounds for symbol in bound.free):
-            return True
-        pending += [child for child in node.children if child not in seen]
-        seen.update(node.children)
-    return False
+    plates = (node.plate for node in nodes_of(root) if isinstance(node, Reduce))
+    bounds = (bound for plate in plates for bound in plate_expressions(plate))
+    return any(isinstance(symbol, Feed) for bound in bounds for symbol in bound.free)
 
 
 def tabulate(terms: Sequence[FedTerm], frames: Floats) -> Tabulated:
