@@ -116,10 +116,10 @@ class _Chains:
         """Start afresh from where the chains are, if they diverge or may not have settled."""
         if not self.may_rewarm:
             return False
-        if verdict.diagnostics.get("divergences", 0) > MOST_DIVERGENT * draws:
-            if any([move.take_care() for chain in self.chains for move in chain.moves]):  # noqa: C419
-                self._warm_up(2 * self.warmup)
-                return True
+        diverging = verdict.diagnostics.get("divergences", 0) > MOST_DIVERGENT * draws
+        if diverging and sum(move.take_care() for chain in self.chains for move in chain.moves):
+            self._warm_up(2 * self.warmup)
+            return True
         sweeps = draws // len(self.chains)
         if verdict.shortfall > _MOST_GROWTH and not verdict.hopeless and self.warmed < sweeps:
             self._warm_up(2 * sweeps)

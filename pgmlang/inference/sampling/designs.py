@@ -6,6 +6,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable
+from pgmlang.distributions import Simple
 from pgmlang.expr.nodes import Apply, Check, Expr, Random
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.families import Definition, Draw, Family, Weight
@@ -14,15 +15,19 @@ from pgmlang.inference.gibbs.blocking import Blocking
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.blocks import Block
 from pgmlang.inference.sampling.hamiltonian import Nuts, RandomWalk
+from pgmlang.inference.sampling.pairs import PairMetropolis
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.sites import SiteMetropolis
 from pgmlang.inference.sampling.step import Sweep, chain_step
 from pgmlang.inference.sampling.summing import summed_out
 from pgmlang.views.density.coordinates import RANKS
+from pgmlang.views.density.transforms import can_standardise
 
 _STEPPED = ("lt", "le", "gt", "ge", "eq", "ne", "floor", "floordiv", "mod")
 _SUMMED_BY_DEFAULT = 16  # states; with more, alternating costs less
 _SUMMED_FOR_HMC = 256
+_MANY_COORDINATES = 200  # beyond these, exact conditionals beat NUTS on a mixture
+_WALLS_BORNE = 2  # elements under constraints, beyond which trajectories are cut too short
 _WALKED_ALONE = 8  # coordinates, beyond which a random walk needs moves of single elements too
 
 
@@ -45,7 +50,34 @@ def propose_metropolis(problem: Problem, request: Request) -> Step | str:
 
 
 def _best_mix(posterior: Posterior) -> Sweep:
-    return _hamiltonian(posterior, _SUMMED_BY_DEFAULT)
+    """Exact conditionals where they are all there is and mix well; else NUTS, and help for it."""
+    if (blocks := _conjugate(posterior)) is not None:
+        return Sweep(posterior, blocks)
+    sweep = _hamiltonian(posterior, _SUMMED_BY_DEFAULT)
+    walled = _smooth(posterior) & _scalars(posterior) & _constrained(posterior)
+    if walled.sum() > _WALLS_BORNE:
+        sweep.blocks = [*sweep.blocks, *_one_by_one(sweep.posterior, walled)]
+    return sweep
+
+
+def _conjugate(posterior: Posterior) -> list[Block] | None:
+    """Gibbs sticks in the neck under a hierarchical scale, and crawls over a mixture's labels."""
+    graph, free, scales = posterior.graph, posterior.free, []
+    for draw in (family for family in graph.families if isinstance(family, Draw)):
+        latent = draw.variable.role == "var" and free[draw.variable.ids].any()
+        if latent and isinstance(draw.law, Simple) and can_standardise(draw.law):
+            scales.append(draw.law.arguments[-1])
+    if (_behind(posterior, scales) & posterior.continuous).any():
+        return None
+    if posterior.continuous.sum() <= _MANY_COORDINATES:
+        listed = graph.elements_where(lambda v: 0 < len(v.domain.states) <= _SUMMED_BY_DEFAULT)
+        if (listed & free).any():
+            return None
+    try:
+        blocking = Blocking(posterior.view, free)
+        return None if blocking.left else blocking.blocks()
+    except NotApplicable:
+        return None
 
 
 def _hamiltonian(posterior: Posterior, most_states: int) -> Sweep:
@@ -63,8 +95,15 @@ def _one_by_one(posterior: Posterior, chosen: Bools) -> list[Block]:
         return []
     try:
         return Blocking(posterior.view, chosen).blocks()
-    except NotApplicable:  # the chains' different starts will show whether states are cut off
-        return [SiteMetropolis(posterior, chosen)]
+    except NotApplicable:
+        return _stepwise(posterior, chosen)
+
+
+def _stepwise(posterior: Posterior, chosen: Bools) -> list[Block]:
+    """Where pairs too leave states cut off, the chains' different starts will show it."""
+    tied = chosen & ~posterior.continuous & _constrained(posterior)
+    pairs = [PairMetropolis(posterior, tied)] if tied.sum() > 1 else []
+    return [SiteMetropolis(posterior, chosen), *pairs] if chosen.any() else []
 
 
 def _metropolis(posterior: Posterior) -> Sweep:
@@ -73,32 +112,42 @@ def _metropolis(posterior: Posterior) -> Sweep:
     single = posterior.free & _scalars(posterior)
     if continuous.sum() <= _WALKED_ALONE:
         single &= ~continuous
-    return Sweep(posterior, blocks + ([SiteMetropolis(posterior, single)] if single.any() else []))
+    return Sweep(posterior, blocks + _stepwise(posterior, single))
 
 
 def _scalars(posterior: Posterior) -> Bools:
     return posterior.graph.elements_where(lambda variable: variable.domain.kind not in RANKS)
 
 
+def _constrained(posterior: Posterior) -> Bools:
+    """The elements of the variables that a `require` or an observed definition depends on."""
+    graph = posterior.graph
+    hard = [
+        family.value
+        for family in graph.families
+        if (isinstance(family, Weight) and family.statement == "require")
+        or (isinstance(family, Definition) and posterior.observed[family.variable.ids].any())
+    ]
+    return _behind(posterior, hard)
+
+
 def _smooth(posterior: Posterior) -> Bools:
     """The continuous elements, less the scalars at which the density jumps."""
-    families = posterior.graph.families
-    jumping: set[Random] = set()
-    for root in (root for family in families for root in _written(family)):
-        for node in _unchecked(root):
-            if isinstance(node, Apply) and node.name in _STEPPED:
-                reals = (child for child in node.children if child.kind == "real")
-                jumping.update(variable for child in reals for variable in variables_read(child))
-    definitions = [family for family in families if isinstance(family, Definition)]
-    while True:
-        causes = {
-            v for f in definitions if f.variable.node in jumping for v in variables_read(f.value)
-        }
-        if causes <= jumping:
-            break
-        jumping |= causes
-    rough = posterior.graph.elements_where(lambda variable: variable.node in jumping)
-    return posterior.continuous & ~(rough & _scalars(posterior))
+    roots = (root for family in posterior.graph.families for root in _written(family))
+    nodes = (node for root in roots for node in _unchecked(root))
+    steps = (node for node in nodes if isinstance(node, Apply) and node.name in _STEPPED)
+    compared = [child for step in steps for child in step.children if child.kind == "real"]
+    return posterior.continuous & ~(_behind(posterior, compared) & _scalars(posterior))
+
+
+def _behind(posterior: Posterior, expressions: list[Expr]) -> Bools:
+    """The elements of the variables that these read, also through definitions."""
+    definitions = [f for f in posterior.graph.families if isinstance(f, Definition)]
+    read: set[Random] = set()
+    while fresh := {v for expression in expressions for v in variables_read(expression)} - read:
+        read |= fresh
+        expressions = [family.value for family in definitions if family.variable.node in fresh]
+    return posterior.graph.elements_where(lambda variable: variable.node in read)
 
 
 def _written(family: Family) -> list[Expr]:

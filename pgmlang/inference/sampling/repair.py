@@ -72,9 +72,9 @@ def _shortfall(log_weight: Expr) -> Expr:
             inside = _shortfall(log_weight.branches[1])
             return select(log_weight.selector, inside, _violation(log_weight.selector))
         return switch(log_weight.selector, [_shortfall(branch) for branch in log_weight.branches])
-    if isinstance(log_weight, Apply) and log_weight.name == "add":
-        if any(isinstance(child, Check | Switch) for child in log_weight.children):
-            return apply("add", *map(_shortfall, log_weight.children))
+    is_sum = isinstance(log_weight, Apply) and log_weight.name == "add"
+    if is_sum and any(isinstance(child, Check | Switch) for child in log_weight.children):
+        return apply("add", *map(_shortfall, log_weight.children))
     return select(log_weight > -np.inf, 0.0, 1.0)
 
 

@@ -61,7 +61,7 @@ def listed_state(numbers: Floats, first: int, count: int, stream: Array) -> floa
 
 
 @move_kernel
-def _stepped_state(numbers: Floats, first: int, count: int, old: float, step: float) -> float:
+def stepped_state(numbers: Floats, first: int, count: int, old: float, step: float) -> float:
     """The listed state `step` places on from `old`, or `old` itself if there is none."""
     low, high = 0, count - 1
     while low < high:
@@ -96,7 +96,7 @@ def _visit_sites(
         elif leaps or count <= _FEW_STATES:
             new = listed_state(numbers, first, count, stream)
         else:
-            new = _stepped_state(numbers, first, count, old, step)
+            new = stepped_state(numbers, first, count, old, step)
         accepted = False
         if new != old:
             before = invoke(local, state, work, work, work, stream, site)

@@ -67,11 +67,14 @@ def _without(posterior: Posterior, variable: Variable, readers: list[Family]) ->
         return replacing({variable.node: stretch(number, variable.shape)})(apply("add", *terms))
 
     if len(numbers) <= _WRITTEN_OUT:
-        logits = stack([1.0 * given(constant(number)) for number in numbers])
+        each = [1.0 * given(constant(number)) for number in numbers]
+        logits, top = stack(each), apply("max", *each)
+        log_sum = top + apply("log", apply("add", *(apply("exp", logit - top) for logit in each)))
     else:
         logits = build(len(numbers), lambda state: 1.0 * given(column(numbers, state)))
+        log_sum = apply("logsumexp", logits)
     plate = (loop_over(element),)
-    total = Weight(plate, "energy", -apply("logsumexp", logits), variable.span)
+    total = Weight(plate, "energy", -log_sum, variable.span)
     positions = Simple(DISTRIBUTIONS["Categorical"], ("logits",), (logits,), variable.span)
     axes = np.unravel_index(np.arange(variable.size), variable.shape) if variable.axes else ()
     indices = tuple(column(axis.astype(np.int64), element) for axis in axes)

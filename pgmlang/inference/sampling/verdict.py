@@ -97,7 +97,7 @@ def _judge_mixing(summary: Summary, rule: Rule, verdict: Verdict) -> None:
             f"{name} mixes slowly ({figures}); ask for more draws, or allow more --time"
         )
     elif watch.guards:
-        verdict.advice = f"the chains disagree about {name} ({figures}); {_IMPROPER}"
+        verdict.advice = f"the chains disagree about {name} ({figures}); if there are not several modes, {_IMPROPER}"
     else:
         verdict.advice = (
             f"the chains disagree about {name} ({figures}); the posterior may have several modes: "
