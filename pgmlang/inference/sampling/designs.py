@@ -21,11 +21,12 @@ from pgmlang.inference.sampling.sites import SiteMetropolis
 from pgmlang.inference.sampling.step import Sweep, chain_step
 from pgmlang.inference.sampling.summing import summed_out
 from pgmlang.views.density.coordinates import RANKS
-from pgmlang.views.density.transforms import can_standardise
 
 _STEPPED = ("lt", "le", "gt", "ge", "eq", "ne", "floor", "floordiv", "mod")
 _SUMMED_BY_DEFAULT = 16  # states; with more, alternating costs less
 _SUMMED_FOR_HMC = 256
+_NORMALS = "Normal", "LogNormal", "MvNormal"
+_MANY_EFFECTS = 25
 _MANY_COORDINATES = 200  # beyond these, exact conditionals beat NUTS on a mixture
 _WALLS_BORNE = 2  # elements under constraints, beyond which trajectories are cut too short
 _WALKED_ALONE = 8  # coordinates, beyond which a random walk needs moves of single elements too
@@ -50,9 +51,21 @@ def propose_metropolis(problem: Problem, request: Request) -> Step | str:
 
 
 def _best_mix(posterior: Posterior) -> Sweep:
-    """Exact conditionals where they are all there is and mix well; else NUTS, and help for it."""
-    if (blocks := _conjugate(posterior)) is not None:
+    """Exact conditionals where they are all there is and mix well; else NUTS.
+
+    Gibbs sticks in the neck under a hierarchical scale. Over many effects that the data pin down
+    there is no neck, and a short run shows whether that is so.
+    """
+    scales, fewest_effects = _scales(posterior)
+    blocks = _conjugate(posterior) if fewest_effects >= _MANY_EFFECTS else None
+    if blocks is None:
+        return _with_gradients(posterior)
+    if not scales.any():
         return Sweep(posterior, blocks)
+    return Sweep(posterior, blocks, suspects=np.flatnonzero(scales), otherwise=_with_gradients)
+
+
+def _with_gradients(posterior: Posterior) -> Sweep:
     sweep = _hamiltonian(posterior, _SUMMED_BY_DEFAULT)
     walled = _smooth(posterior) & _scalars(posterior) & _constrained(posterior)
     if walled.sum() > _WALLS_BORNE:
@@ -60,21 +73,27 @@ def _best_mix(posterior: Posterior) -> Sweep:
     return sweep
 
 
+def _scales(posterior: Posterior) -> tuple[Bools, float]:
+    """The unknowns that scale other unknowns, and the fewest of those there are to each."""
+    scales, fewest = np.zeros_like(posterior.free), np.inf
+    for draw in (family for family in posterior.graph.families if isinstance(family, Draw)):
+        effects = posterior.free[draw.variable.ids].sum() * (draw.variable.role == "var")
+        if effects and isinstance(draw.law, Simple) and draw.law.distribution.name in _NORMALS:
+            own = _behind(posterior, [draw.law.arguments[-1]]) & posterior.continuous
+            if own.any():
+                scales, fewest = scales | own, min(fewest, effects / own.sum())
+    return scales, fewest
+
+
 def _conjugate(posterior: Posterior) -> list[Block] | None:
-    """Gibbs sticks in the neck under a hierarchical scale, and crawls over a mixture's labels."""
-    graph, free, scales = posterior.graph, posterior.free, []
-    for draw in (family for family in graph.families if isinstance(family, Draw)):
-        latent = draw.variable.role == "var" and free[draw.variable.ids].any()
-        if latent and isinstance(draw.law, Simple) and can_standardise(draw.law):
-            scales.append(draw.law.arguments[-1])
-    if (_behind(posterior, scales) & posterior.continuous).any():
+    """Not for a small mixture, whose labels are better summed out."""
+    listed = posterior.graph.elements_where(
+        lambda v: 0 < len(v.domain.states) <= _SUMMED_BY_DEFAULT
+    )
+    if 0 < posterior.continuous.sum() <= _MANY_COORDINATES and (listed & posterior.free).any():
         return None
-    if posterior.continuous.sum() <= _MANY_COORDINATES:
-        listed = graph.elements_where(lambda v: 0 < len(v.domain.states) <= _SUMMED_BY_DEFAULT)
-        if (listed & free).any():
-            return None
     try:
-        blocking = Blocking(posterior.view, free)
+        blocking = Blocking(posterior.view, posterior.free)
         return None if blocking.left else blocking.blocks()
     except NotApplicable:
         return None

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Floats, Ints
-from pgmlang.base.errors import NotApplicable
+from pgmlang.base.errors import NotApplicable, listing
 from pgmlang.graph.answers import Answer
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
@@ -18,9 +19,11 @@ from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.prediction import prediction
 from pgmlang.inference.sampling.readout import Readout, refusal
 from pgmlang.inference.sampling.starts import Starts
+from pgmlang.inference.sampling.tally import Watch
 
 SECONDS_PER_STEP = 5e-10
 _MOST_GUARDS = 64
+_QUICK = 0.3  # effective draws to a draw
 
 
 @dataclass
@@ -30,6 +33,9 @@ class Sweep:
     posterior: Posterior
     blocks: Sequence[Block]
     integrated: list[str] | None = None  # the variables that are summed out
+    # These blocks are kept only if a short run shows that the suspects mix quickly under them.
+    suspects: Ints | None = None
+    otherwise: "Design | None" = None
 
 
 Design: TypeAlias = Callable[[Posterior], Sweep]
@@ -51,12 +57,29 @@ class _Sampler:
     """Everything that depends on which elements are observed."""
 
     def __init__(self, problem: Problem, design: Design) -> None:
+        self.problem = problem
         self.posterior = posterior = problem.derived(Posterior.of)
         self.sweep = design(posterior) if posterior.free.any() else Sweep(posterior, ())
         self.blocks = [*self.sweep.blocks, *prediction(self.sweep.posterior, problem)]
         self.starts = Starts(posterior)
         named = (name for block in self.blocks for name in block.algorithm.split())
         self.algorithms = list(dict.fromkeys(named)) or ["forward"]
+
+    def after_trial(self, numbers: Floats, context: Context) -> "_Sampler":
+        """This sampler, or the one that it gives way to for these numbers."""
+        if (suspects := self.sweep.suspects) is None:
+            return self
+        watch = Watch(suspects, np.zeros_like(suspects), str)
+        start, options = self.starts.given(numbers, context), {"draws": FIRST_DRAWS, "warmup": 100}
+        found = run_chains(self.sweep.blocks, start, watch, options, context).diagnostics
+        if found.get("interrupted"):
+            raise KeyboardInterrupt
+        return self if found.get("ess_bulk", 0) > _QUICK * FIRST_DRAWS else self._successor
+
+    @cached_property
+    def _successor(self) -> "_Sampler":
+        assert self.sweep.otherwise
+        return _Sampler(self.problem, self.sweep.otherwise)
 
 
 class ChainStep(Step):
@@ -88,9 +111,16 @@ class ChainStep(Step):
     def elements(self) -> Ints:
         return np.flatnonzero(self.problem.core[1] | self.sampler.posterior.free)
 
+    def notes(self) -> list[str]:
+        if (suspects := self.sampler.sweep.suspects) is None:
+            return []
+        names = listing([v.name for v in self.problem.graph.variables_among(suspects)])
+        return [f"hmc takes over if a short run shows slow mixing in {names}"]
+
     def run(self, numbers: Floats, context: Context) -> Answer:
-        sampler = self._sampler_for(numbers)
-        start = sampler.starts.given(self.problem.numbers(numbers), context)
+        known = self.problem.numbers(numbers)
+        sampler = self._sampler_for(numbers).after_trial(known, context)
+        start = sampler.starts.given(known, context)
         outcome = run_chains(sampler.blocks, start, self.readout.watch, self.options, context)
         answer = self.readout.answer(outcome.summary, context.generator())
         answer.converged, answer.diagnostics = outcome.converged, outcome.diagnostics

@@ -92,15 +92,16 @@ def _judge_mixing(summary: Summary, rule: Rule, verdict: Verdict) -> None:
     name = watch.name(worst)
     figures = f"R-hat {rhat[worst]:.3f}" if rhat[worst] < 100 else "R-hat over 100"
     figures += f", effective size {size[worst]:,.0f}" if size[worst] < np.inf else ""
+    disagreement = f"the chains disagree about {name} ({figures})"
     if not verdict.apart:
         verdict.advice = (
             f"{name} mixes slowly ({figures}); ask for more draws, or allow more --time"
         )
     elif watch.guards:
-        verdict.advice = f"the chains disagree about {name} ({figures}); if there are not several modes, {_IMPROPER}"
+        verdict.advice = f"{disagreement}; unless it has several modes, {_IMPROPER}"
     else:
         verdict.advice = (
-            f"the chains disagree about {name} ({figures}); the posterior may have several modes: "
+            f"{disagreement}; the posterior may have several modes: "
             "rule out all but one with `require` or firmer priors, or ask for a longer warmup"
         )
 
