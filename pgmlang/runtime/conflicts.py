@@ -12,10 +12,11 @@ from pgmlang.graph.domain import spell
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Family, Weight
 from pgmlang.graph.queries import Evidence, Query
-from pgmlang.inference.context import Budget, Context
+from pgmlang.inference.context import Budget, OutOfTime
 from pgmlang.inference.problem import Columns, Problem
 from pgmlang.planner.choosing import plan
 from pgmlang.planner.problems import problem_of
+from pgmlang.runtime.running import Run
 
 T = TypeVar("T")
 
@@ -90,14 +91,17 @@ class _Trials:
             return False
         query = Query("evidence", "evidence()", evidence=Evidence(weights=weights))
         budget = Budget(self.memory, self.seconds_left)
+        run = Run(budget, seed=0)  # an approximation goes on until a clock stops it
         try:
             step = plan(problem_of(graph, query, given), budget).step
             self.seconds_left -= 2 * step.estimate.seconds
-            step.run(given.sample, Context(budget))
+            step.run(given.sample, run)
         except ImpossibleEvidence:
             return True
-        except (NotApplicable, NotConverged):
+        except (NotApplicable, NotConverged, OutOfTime):
             self.seconds_left -= _SEARCH_SECONDS / 10
+        finally:
+            self.seconds_left = min(self.seconds_left, run.seconds_left())
         return False
 
 
