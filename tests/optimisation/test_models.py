@@ -157,3 +157,9 @@ def test_the_default_on_a_spin_glass_beats_annealing_and_owns_up_to_its_gap(monk
     assert answer.quality == "approximate"
     assert answer.diagnostics["gap"] == pytest.approx(np.ptp(answer.bounds))
     assert 0 < answer.diagnostics["gap"] < math.inf
+
+
+def test_a_cut_over_many_states_declines_forbidden_pairs():
+    text = "var a: bool\nvar b: bool\nvar c: 0..2\nenergy abs(a - c)\nrequire a != b or a"
+    with pytest.raises(pgmlang.NotApplicable, match=r"<model>:5.*finite"):
+        pgmlang.loads(text).query("map()", using="graph_cut")

@@ -82,7 +82,7 @@ def _binary_cut(field: Field, reversed_: Indices, context: Context) -> Indices:
 
 
 def _links_per_edge(couplings: Couplings) -> int:
-    """How many edges of the layered field stand for one here, judging by the first."""
+    """How many edges of the layered field stand for one here, at most."""
     sizes, first, second, _, start, costs = couplings.edges
     if len(costs) > 1 << 20 or not couplings.count:
         return int(sizes.max()) ** 2
@@ -106,9 +106,8 @@ def _mixed(tables: Floats) -> Floats:
 def _layered_cut(field: Field, reversed_: Indices, context: Context) -> Indices:
     """Ishikawa's (2003) construction: a node of two states says whether a state exceeds k."""
     sizes, first, second, weight, start, costs = field.couplings.edges
-    layers, span = len(field.unary) - 1, field.span
-    costs = capped(costs, span)
-    steps = np.ascontiguousarray(np.diff(capped(field.unary, span), axis=0).T)
+    layers = len(field.unary) - 1
+    steps = np.ascontiguousarray(np.diff(capped(field.unary, field.span), axis=0).T)
     builder = FieldBuilder(np.full(steps.size, 2))
     ids = np.arange(steps.size).reshape(steps.shape)
     both, unordered = (np.array(builder.store(t)) for t in np.diag([1.0, 1, np.inf, 1])[[3, 2]])

@@ -27,7 +27,7 @@ _WIDE_GRID = 48  # log2 of the joint states of a row of cells
 _FIRST_SEARCH, _DUAL_SECONDS, _FEWEST_ITERATIONS = 0.1, 2.0, 6
 _FIRST_ROUND, _ROUNDS_GROWTH, _ANNEALS_PER_ROUND = 0.1, 2.5, 4
 _PATIENCE, _PATIENCE_FOR_PROOF = 4.0, 60.0
-_PROVABLE_GAP = 25.0  # in log weight; search seldom closes more
+_PROVABLE_GAP = 15.0  # in log weight; search seldom closes more
 _SHARE_OF_LIMIT = 0.85  # the rest is left for other parts and rows
 _MOST_SEARCH_BYTES = 1 << 30
 _FEWEST_SWEEPS = 20
@@ -131,8 +131,11 @@ class _Policy:
             provable = search and (
                 best.energy - best.floor < _PROVABLE_GAP or best.energy == np.inf
             )
-            if not limited and spent > (_PATIENCE_FOR_PROOF if provable else _PATIENCE):
-                return
+            if not limited:
+                left = (_PATIENCE_FOR_PROOF if provable else _PATIENCE) - spent
+                if left <= 0:
+                    return
+                seconds = min(seconds, left)
             if anneals:
                 share = seconds / 8 if provable and round_ > 1 else seconds
                 if limited:

@@ -34,7 +34,7 @@ class Best:
     def start(self) -> Indices:
         """A copy of the best assignment, or else each node's own cheapest state."""
         if self.states is None:
-            return self.field.unary.argmin(axis=0).astype(np.uint32)
+            return np.asarray(self.field.unary.argmin(axis=0), np.uint32)
         return self.states.copy()
 
     def offer(self, states: Indices) -> None:

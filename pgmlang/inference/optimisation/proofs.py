@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.base.arrays import Bools, Floats
+from pgmlang.base.arrays import Bools, Floats, starts_of
 from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Couplings, Edges, Indices
 
@@ -29,6 +29,11 @@ def _passed(couplings: Couplings, test: int) -> Bools:
     edges, passed = couplings.edges, np.empty(couplings.count, np.bool_)
     work = couplings.count + len(edges.costs) * int(edges.sizes.max(initial=1))
     _test_edges.sized(work)(edges, test, passed)
+    if test >= CONVEX and couplings.hard and edges.sizes.max() > 2:
+        # Layers of states are built from differences of costs, which must be finite.
+        forbidden = starts_of(np.isinf(edges.costs))
+        ends = edges.start + edges.sizes[edges.first] * edges.sizes[edges.second]
+        passed &= forbidden[ends] == forbidden[edges.start]
     return passed
 
 
@@ -49,7 +54,7 @@ def orientation(couplings: Couplings) -> Indices | int:
     edge = orient(couplings.arcs, convex, concave, reversed_, seen, pending)
     if edge < 0:
         return reversed_
-    return int(convex.argmin()) if convex[edge] else edge
+    return int(convex.argmin()) if convex[edge] else int(edge)
 
 
 def expansion_guarantee(unary: Floats, edges: Edges) -> Guarantee:
@@ -77,8 +82,6 @@ def _table_passes(costs: Floats, rows: int, columns: int, sign: float, test: int
                 if test == CONCAVE:
                     same, rising, across, down = across, down, same, rising
                 if not _at_most(same, rising, across, down):
-                    return False
-                if rows * columns > 4 and max(same, rising, across, down) == np.inf:
                     return False
         return True
     if rows != columns:

@@ -85,10 +85,10 @@ def _typical_pull(field: Field) -> float:
     couplings = field.couplings
     sizes, first, second, weight, start, costs = couplings.edges
     terms = couplings.count + len(couplings.wide)
-    ranges = []
+    ranges: list[float] = []
     for term in np.unique(np.linspace(0, terms - 1, min(terms, _SAMPLED_TABLES)).astype(int)):
         if term < couplings.count:
-            at, scale, shape = start[term], weight[term], sizes[[first[term], second[term]]]
+            at, scale, shape = start[term], float(weight[term]), sizes[[first[term], second[term]]]
         else:
             wide = term - couplings.count
             at, scale, shape = couplings.wide_start[wide], 1.0, sizes[couplings.wide[wide]]

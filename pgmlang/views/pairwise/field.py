@@ -96,7 +96,7 @@ class Couplings(Derivable):
     @cached_property
     def wide_entries(self) -> float:
         """The entries of the wide tables, once for each of their nodes."""
-        return float(self.wide.entries(self.edges.sizes) @ self.wide.lengths)
+        return float(self.wide.entries(self.edges.sizes.astype(np.int64)) @ self.wide.lengths)
 
     @cached_property
     def hard(self) -> bool:
@@ -133,7 +133,7 @@ class Field:
 
     @property
     def count(self) -> int:
-        return self.unary.shape[1]
+        return len(self.unary[0])
 
     @property
     def work(self) -> float:

@@ -162,8 +162,8 @@ class Statement:
     def _by_state(self, read: _Read, term: Expr) -> list[Floats]:
         """One state at a time, so that what is worked out on the way stays small."""
         ones = (1,) * self._rows.rank
-        bindings = ({read.symbol: value.reshape(ones)} for value in read.values)
-        return [self._logs(term, self._rows.widen(dict(bound), 0)) for bound in bindings]
+        states = (self._rows.widen({read.symbol: v.reshape(ones)}, 0) for v in read.values)
+        return [self._logs(term, rows) for rows in states]
 
     def _add_unary(self, builder: FieldBuilder, read: _Read, logs: list[Floats]) -> None:
         first, variable = self._first_node[read.variable], read.variable

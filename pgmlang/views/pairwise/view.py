@@ -68,7 +68,7 @@ def pairwise_view(graph: FactorGraph) -> PairwiseView | str:
 
 
 def _node_of(graph: FactorGraph, first_node: dict[Variable, int]) -> Ints:
-    return graph.elements_where(first_node.__contains__).cumsum() - 1
+    return np.asarray(graph.elements_where(first_node.__contains__).cumsum() - 1)
 
 
 class _Viewer:
