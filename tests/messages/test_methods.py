@@ -14,6 +14,7 @@ from pgmlang.inference.messages.mean_field import mean_field, structured_mean_fi
 from pgmlang.inference.messages.mini_bucket import mini_bucket
 from pgmlang.inference.messages.pairwise import PairwiseSweeper
 from pgmlang.inference.messages.policy import climb
+from pgmlang.inference.messages.tree_ep import tree_ep
 from pgmlang.structure.regions import factor_regions
 from tests.messages import families
 from tests.messages.families import complete_edges, lattice_edges, spins, tangle, truth
@@ -91,7 +92,7 @@ def test_large_regions_are_a_junction_tree(seed):
 def test_loops_are_exact_on_a_ladder_and_tree_ep_on_a_ring():
     ladder, ring = spins(lattice_edges(2, 5), 3), spins([(i, (i + 1) % 7) for i in range(7)], 3)
     assert_exact(propagation.gbp(ladder, job(regions="loops")), ladder)
-    assert_exact(propagation.tree_ep(ring, job()), ring)
+    assert_exact(tree_ep(ring, job()), ring)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -101,7 +102,7 @@ def test_tree_ep_is_exact_with_one_factor_off_the_tree(seed):
     links += [((v, v + 3), 2 * families.SAME) for v in (1, 2, 3)]
     links.append(((4, 5, 6), random.normal(0, 0.3, (2, 2, 2))))
     field = families.field_of(list(random.normal(0, 0.2, (7, 2))), links)
-    assert_exact(propagation.tree_ep(field, job()), field)
+    assert_exact(tree_ep(field, job()), field)
 
 
 def test_larger_regions_come_closer():
@@ -109,7 +110,7 @@ def test_larger_regions_come_closer():
     kinds = ("factors", "loops", "neighbourhoods")
     errors = [error(propagation.gbp(field, job(regions=kind)), field) for kind in kinds]
     assert errors[0] > 3 * errors[1] > 9 * errors[2]
-    assert error(propagation.tree_ep(field, job()), field) < errors[0]
+    assert error(tree_ep(field, job()), field) < errors[0]
 
 
 def test_double_loop_converges_where_bp_does_not():

@@ -69,11 +69,11 @@ APPROXIMATE: Records = (
         *(_MANY_SWEEPS, _TOLERANCE, _DAMPING, _SCHEDULE, _REGIONS, _SIZE),
     ),
     _record(
-        "propagation.tree_ep",
+        "tree_ep.tree_ep",
         "each factor is projected onto a spanning tree of the strongest links",
         "a fixed point of expectation propagation, if it converges",
         _SUMS,
-        *(_MANY_SWEEPS, _TOLERANCE, _DAMPING),
+        *(_ITERATIONS, _TOLERANCE, _DAMPING),
     ),
     _record(
         "mini_bucket.mini_bucket",

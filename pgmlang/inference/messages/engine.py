@@ -131,7 +131,9 @@ class RegionSweeper:
         add(self.field.sizes, tables, into, terms, chosen, self._scratch)
 
     def sweep(self, settings: Settings) -> float:
-        if self._taken_out > -math.inf:
+        # Parallel updates let a region's scale drift, which only logs can bear.
+        drifting = self.mode == WEIGHTS and settings.schedule == "parallel"
+        if self._taken_out > -math.inf and not drifting:
             if self._settled and settings.caution and self._sweeps:
                 np.maximum(self._inner.values, self._floor, out=self._links.tangent)
             change = self._visit_all(settings)
@@ -200,11 +202,13 @@ class RegionSweeper:
         if self.mode == MAXIMA:
             return Solution(0.0, logs)
         outer, inner = self._outer, self._inner
-        weights = outer.values if self.mode == WEIGHTS else np.exp(outer.values)
-        totals = np.maximum(np.add.reduceat(weights, outer.value_start[:-1]), 1e-300)
+        if self.mode == WEIGHTS:
+            totals = np.log(np.add.reduceat(outer.values, outer.value_start[:-1]) + 1e-300)
+        else:
+            totals = np.logaddexp.reduceat(outer.values, outer.value_start[:-1])
         counts = self.graph.counts.repeat(np.diff(inner.value_start))
         owed = self._links.sent + counts * np.maximum(inner.values, self._floor)
-        free = self._taken_out + np.log(totals).sum() - np.exp(inner.values) @ owed
+        free = self._taken_out + totals.sum() - np.exp(inner.values) @ owed
         return Solution(self.field.constant + float(free), np.exp(logs))
 
 
@@ -295,7 +299,9 @@ def _update(state: _State, rule: _Rule, region: int, stages: int) -> float:
                 most = max(most, marginals[link * entries + entry])
             if most > least:
                 gap = min(most - least, 1.0)
-                change = max(change, gap if mode == MAXIMA else gap * np.exp(min(most, 0.0)))
+                # An improbable state that is still moving may yet become probable.
+                weight = 1.0 if mode == MAXIMA else np.exp(min(most, 0.0))
+                change = max(change, gap * max(weight, 1e-3 * (belief[entry] > floor)))
     if stages & _SCATTER:
         for link in range(len(parents)):
             shift = marginals[link * entries : (link + 1) * entries]

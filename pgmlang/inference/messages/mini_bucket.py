@@ -42,7 +42,8 @@ def _largest(field: Field, job: Job, copies: int, usual_work: float) -> Buckets:
 
     def fits(buckets: Buckets) -> bool:
         split = buckets.split
-        held = copies * split.bytes + 16 * len(split.scopes.elements)
+        lists = len(split.scopes.elements) + len(buckets.cliques.elements)
+        held = 8 * (copies * split.value_start[-1] + split.scratch + lists)
         return bool(held <= job.memory and split.work.sum() <= most_work)
 
     limit = size or min(job.memory / 16, most_work)

@@ -267,8 +267,8 @@ class _Climb:
         if not self._affords(buckets.regions, 2, 1.0):
             return [bethe]
         join = self._rung("buckets", buckets.regions, cautious(_JOIN, buckets.regions), 0.5)
-        if buckets.whole or self._gap(join.solution, bethe.solution).within(_AGREED):
-            return [join, join if buckets.whole else bethe]
+        if buckets.whole:
+            return [join, join]
         self._condition(join, 0.65)
         self._condition(bethe, 1.0)
         bethe.moved *= 2  # its errors are the more stubborn

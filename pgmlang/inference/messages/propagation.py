@@ -1,13 +1,11 @@
-"""`bp`, `double_loop`, `gbp` and `tree_ep`: one engine on different regions."""
+"""`bp`, `double_loop` and `gbp`: one engine on different regions."""
 
-import itertools
 import math
 from dataclasses import replace
 
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Floats, Ints
-from pgmlang.graph.tables import Scopes
 from pgmlang.inference.messages.buckets import Buckets, elimination_order
 from pgmlang.inference.messages.engine import RegionSweeper, region_costs
 from pgmlang.inference.messages.field import Field
@@ -59,12 +57,6 @@ def gbp(field: Field, job: Job) -> Solution:
     largest = int(graph.outer.lengths.max())
     solution.diagnostics |= {"regions": len(graph.outer), "largest_region": largest}
     return solution
-
-
-def tree_ep(field: Field, job: Job) -> Solution:
-    graph = regions.tree_regions(*_spanning_tree(field, job.meter), field.scopes)
-    settings = replace(job.settings, escalate=True)
-    return _run(RegionSweeper(field, graph), field, job, settings)
 
 
 def cautious(settings: Settings, graph: RegionGraph) -> Settings:
@@ -154,33 +146,3 @@ def _chosen_regions(field: Field, job: Job) -> RegionGraph:
             return graph
     limit = size or _USUAL_SIZE
     return Buckets.largest(field, order, limit, lambda b: fits(b.regions, _SWEEP_WORK)).regions
-
-
-def _spanning_tree(field: Field, meter: Meter) -> tuple[Ints, Ints]:
-    """The parent and depth of each variable, in the forest of most mutual information under BP."""
-    from scipy.sparse import coo_array, csgraph
-
-    count = len(field.sizes)
-    sources = {
-        pair: factor
-        for factor, cluster in enumerate(regions.clusters_of(field.scopes))
-        for pair in itertools.combinations(sorted(cluster), 2)
-    }
-    pairs = np.array(list(sources), np.int64).reshape(-1, 2)
-    sweeper = RegionSweeper(field, regions.factor_regions(field.scopes, count))
-    sweeper.start(field.unary, None)
-    information = np.zeros(len(pairs))
-    if iterate(sweeper, Settings(50, 1e-3, 0.3), meter).log_weight > -math.inf:
-        hosts = np.array(list(sources.values()), np.int64)
-        for sign, scopes in ((1, pairs[:, :1]), (1, pairs[:, 1:]), (-1, pairs)):
-            logs = np.maximum(sweeper.marginals(Scopes.of_rows(scopes), hosts), -700)
-            owners = np.arange(len(pairs)).repeat(field.sizes[scopes].prod(axis=1))
-            information -= sign * np.bincount(owners, np.exp(logs) * logs, len(pairs))
-    # An extra vertex, joined to all at a high cost, turns the forest into one tree.
-    every = np.arange(count)
-    costs = np.append(100 - information, np.full(count, 200.0))
-    ends = np.append(pairs[:, 0], every), np.append(pairs[:, 1], np.full(count, count))
-    tree = csgraph.minimum_spanning_tree(coo_array((costs, ends), (count + 1, count + 1)).tocsr())
-    depths, parents = csgraph.dijkstra(tree, False, [count], True, unweighted=True)
-    depth, parent = depths[0, :-1].astype(np.int64), parents[0, :-1].astype(np.int64)
-    return np.where(parent == count, -1, parent), depth
