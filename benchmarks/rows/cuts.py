@@ -67,12 +67,14 @@ def _gco(costs: Floats, algorithm: str) -> Array:
 
 
 def binary_cuts(_: Inputs) -> Iterator[Row]:
-    for side in (512, 1024):
-        costs = noisy_costs(side, 2, 0.7)
+    for side, noise in ((512, 0.7), (1024, 0.7), (512, 2.5)):
+        costs = noisy_costs(side, 2, noise)
         ours, theirs = partial(_ours, costs, None), partial(_pymaxflow, costs)
         check_agreement("binary cut", _energy(costs, ours()), _energy(costs, theirs()), 0)
         times = best_seconds(ours, patience=1), best_seconds(theirs, patience=1)
-        yield Row("Binary cut", f"{side} x {side}", times[0], "PyMaxflow", times[1], 2)
+        yield Row(
+            "Binary cut", f"{side} x {side}, noise {noise}", times[0], "PyMaxflow", times[1], 2
+        )
 
 
 def moves(_: Inputs) -> Iterator[Row]:

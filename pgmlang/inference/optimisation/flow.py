@@ -17,8 +17,7 @@ from pgmlang.views.pairwise.field import Arcs, Indices, inlined_kernel
 FREE, SOURCE, SINK = 0, 1, 2
 _ROOT, _ORPHAN = 0xFFFFFFFF, 0xFFFFFFFE  # in place of the arc to a parent
 _FAR = 1 << 30
-_NEXT, _END, _CLOCK, _WOKEN = range(4)
-_WOKEN_AT_ONCE = 16384  # the search finishes with these while they are in the cache
+_NEXT, _END, _CLOCK = range(3)
 _STEPS_BETWEEN_CHECKS = 1_000_000
 
 
@@ -41,7 +40,7 @@ def network_on(arcs: Arcs) -> Network:
     count = len(arcs.begin) - 1
     tree, queued = np.zeros((2, count), np.uint8)
     parent, depth, checked, active, orphans = np.empty((5, count + 1), np.uint32)
-    capacity, excess, cursor = np.empty(len(arcs.head)), np.empty(count), np.zeros(4, np.int64)
+    capacity, excess, cursor = np.empty(len(arcs.head)), np.empty(count), np.zeros(3, np.int64)
     return Network(capacity, excess, tree, queued, parent, depth, checked, active, orphans, cursor)
 
 
@@ -49,7 +48,7 @@ def cut(arcs: Arcs, network: Network, nodes: Indices, context: Context) -> None:
     """Push all the flow. The nodes whose `tree` is `SOURCE` are then one side of a least cut."""
     work = 30 * len(nodes)
     _plant.sized(work)(arcs, network, nodes)
-    while not _grow.sized(work)(arcs, network, nodes):
+    while not _grow.sized(work)(arcs, network):
         context.checkpoint()
 
 
@@ -80,15 +79,8 @@ def _plant(arcs: Arcs, network: Network, nodes: Indices) -> None:
     for node in nodes:
         tree[node] = SOURCE * (excess[node] > 0) + SINK * (excess[node] < 0)
         network.parent[node], network.depth[node], network.checked[node] = _ROOT, 1, 0
-    for at in range(len(network.cursor)):
-        network.cursor[at] = 0
-
-
-@inlined_kernel
-def _wake(arcs: Arcs, network: Network, nodes: Indices) -> None:
-    """Activate those of some nodes that can grow, or the sink's nodes that can grow into them."""
-    capacity, tree = network.capacity, network.tree
-    for node in nodes:
+    network.cursor[_NEXT] = network.cursor[_END] = network.cursor[_CLOCK] = 0
+    for node in nodes:  # the sink's tree need grow only into free nodes
         opens = False
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
             opens |= (tree[arcs.head[arc]] != tree[node]) & (capacity[arc] > 0)
@@ -102,18 +94,13 @@ def _wake(arcs: Arcs, network: Network, nodes: Indices) -> None:
 
 
 @lean_kernel
-def _grow(arcs: Arcs, network: Network, nodes: Indices) -> bool:
+def _grow(arcs: Arcs, network: Network) -> bool:
     """Grow the trees and fill the paths where they meet. False if there is more to do."""
     tree, cursor, depth, checked = network.tree, network.cursor, network.depth, network.checked
     steps = 0
-    while cursor[_NEXT] != cursor[_END] or cursor[_WOKEN] < len(nodes):
+    while cursor[_NEXT] != cursor[_END]:
         if steps > _STEPS_BETWEEN_CHECKS:
             return False
-        if cursor[_NEXT] == cursor[_END]:
-            cursor[_NEXT] = cursor[_END] = 0
-            _wake(arcs, network, nodes[cursor[_WOKEN] : cursor[_WOKEN] + _WOKEN_AT_ONCE])
-            cursor[_WOKEN] += _WOKEN_AT_ONCE
-            continue
         node = network.active[cursor[_NEXT]]
         side, bridge = tree[node], np.uint32(_ROOT)
         steps += 1
@@ -125,14 +112,12 @@ def _grow(arcs: Arcs, network: Network, nodes: Indices) -> bool:
                     head = arcs.head[arc]
                     if tree[head] == FREE:
                         tree[head] = side
+                        network.parent[head] = back
+                        depth[head], checked[head] = depth[node] + 1, checked[node]
                         _activate(network, head)
                     elif tree[head] != side:
                         bridge = np.uint32(along)
                         break
-                    elif checked[head] > checked[node] or depth[head] <= depth[node]:
-                        continue
-                    network.parent[head] = back
-                    depth[head], checked[head] = depth[node] + 1, checked[node]
         if bridge == _ROOT:
             network.queued[node] = 0
             cursor[_NEXT] = cursor[_NEXT] + 1 if cursor[_NEXT] + 1 < len(network.active) else 0

@@ -38,7 +38,7 @@ def sweep(
     At 1 this is a Gibbs sweep, and at 0 it is greedy. `uniforms` is [sweep, node].
     """
     couplings, scratch = field.couplings, np.empty(len(field.unary))
-    return _sweep.sized(field.work * len(temperatures))(
+    return sweep_nodes.sized(field.work * len(temperatures))(
         field.unary,
         edges,
         couplings.arcs,
@@ -159,7 +159,7 @@ def combine(best: Best, other: Indices) -> None:
 
 
 @inlined_kernel
-def _local_costs(
+def local_costs(
     unary: Floats,
     edges: Edges,
     arcs: Arcs,
@@ -206,7 +206,7 @@ def _draw(costs: Floats, size: int, current: int, temperature: float, uniform: f
 
 
 @lean_kernel
-def _sweep(
+def sweep_nodes(
     unary: Floats,
     edges: Edges,
     arcs: Arcs,
@@ -233,7 +233,7 @@ def _sweep(
             if odds == odds:  # this form keeps the logarithm off the chain from node to node
                 state = int(odds < temperature * np.log(uniform / (1 - uniform)))
             else:
-                _local_costs(unary, edges, arcs, cliques, states, node, scratch)
+                local_costs(unary, edges, arcs, cliques, states, node, scratch)
                 state = _draw(
                     scratch, as_int(edges.sizes[node]), states[node], temperature, uniform
                 )
@@ -261,7 +261,7 @@ def _cross(
         while done < count:
             node = as_int(patch[done])
             done += 1
-            _local_costs(unary, edges, arcs, cliques, states, node, scratch)
+            local_costs(unary, edges, arcs, cliques, states, node, scratch)
             change += scratch[other[node]] - scratch[states[node]]
             states[node], other[node] = other[node], states[node]
             for arc in range(arcs.begin[node], arcs.begin[node + 1]):

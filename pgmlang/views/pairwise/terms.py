@@ -21,6 +21,7 @@ from pgmlang.views.tables.grounding import addends_of
 Product: TypeAlias = tuple[Expr, Expr]  # what varies with the row, and what with the states
 
 _ONE = constant(1.0)
+_WHOLE_GRID = 0.75  # of its cells must be joined, for a grid to be as wide as it looks
 
 
 class _Irregular(Exception):
@@ -80,13 +81,14 @@ class Statement:
         for read, logs in unaries:
             self._add_unary(builder, read, logs)
         for (first, second), weights, costs in pairs:
+            share = np.count_nonzero(weights) / weights.size
             weights = np.broadcast_to(weights, self._shape)
             builder.add_edges(first.nodes, second.nodes, weights, np.array(builder.store(costs)))
             if first.block and second.block and first.variable is second.variable:
                 step = tuple(
                     abs(a.start - b.start) for a, b in zip(first.block, second.block, strict=True)
                 )
-                if 4 * np.count_nonzero(weights) >= 3 * first.variable.size:
+                if share * math.prod(self._shape) >= _WHOLE_GRID * first.variable.size:
                     self.steps.setdefault(first.variable, set()).add(step)
         return True
 
