@@ -18,6 +18,7 @@ from pgmlang.expr.nodes import (
     Build,
     Check,
     Constant,
+    Count,
     Expr,
     Gather,
     Guard,
@@ -322,3 +323,34 @@ def with_variables(root: Expr, values: Mapping[Any, Expr]) -> Expr:
         return done[node]
 
     return visit(root)
+
+
+def renamed(
+    plate: Plate, outer: Mapping[Symbol, Expr] | None = None
+) -> tuple[Plate, dict[Symbol, Expr]]:
+    """The plate over new symbols, and what stands for each old one, those of `outer` included.
+
+    A sum needs them before it can end up inside a copy of itself.
+    """
+    fresh = dict(outer or {})
+    clauses: list[Loop | Guard | Count] = []
+    for clause in plate:
+        if isinstance(clause, Guard):
+            clauses.append(Guard(substitute(clause.condition, fresh)))
+            continue
+        symbol = Symbol(clause.symbol.name, clause.symbol.extent)
+        if isinstance(clause, Loop):
+            ends = substitute(clause.start, fresh), substitute(clause.stop, fresh)
+            clauses.append(Loop(symbol, *ends))
+        else:
+            clauses.append(Count(symbol))
+        fresh[clause.symbol] = symbol
+    return tuple(clauses), fresh
+
+
+def entry_of_product(product: Expr, indices: Sequence[Expr]) -> Expr:
+    """One entry of a `matmul`, as a sum."""
+    left, right = product.children
+    inner, split = Symbol("", left.shape[-1]), len(left.shape) - 1
+    entry = gather(left, [*indices[:split], inner]) * gather(right, [inner, *indices[split:]])
+    return reduce("sum", (loop_over(inner),), entry)

@@ -34,6 +34,7 @@ DEFAULTS: Records = (
     *optimisation.DEFAULTS,
     *messages.DEFAULTS,
     *gaussian.DEFAULTS,
+    *gibbs.DEFAULTS,
     *sampling.DEFAULTS,
 )
 

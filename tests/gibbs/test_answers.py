@@ -111,7 +111,7 @@ def test_an_improper_posterior_has_not_converged(text, interpreted):
             "cut the states off",
         ),
         (
-            "t ~ Gamma(1, 1)\nvar x[2]: real ~ MvNormal([0, 0], ones(2, 2))\nfactor exp(-t * x[0]^2)",
+            "t ~ Gamma(1, 1)\nvar x[2]: real ~ MvNormal([0, 0], ones(2, 2))\nenergy t * x[0]^2",
             "singular",
         ),
     ],

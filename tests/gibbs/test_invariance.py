@@ -51,7 +51,8 @@ MODELS = {
         y[0] ~ MvNormal(m, precision = P)
         y[1] ~ MvNormal(m, C)
         """,
-        "m from a conjugate MvNormal; P from a conjugate Wishart; C from a conjugate InverseWishart",
+        "m from a conjugate MvNormal; P from a conjugate Wishart; "
+        "C from a conjugate InverseWishart",
     ),
     "gaussian chain with a regression and a gate": (
         """

@@ -21,8 +21,10 @@ def _record(name: str, applies_to: str, module: str, propose: str) -> Algorithm[
     )
 
 
+DEFAULTS: Records = (_record("gibbs", _FINITE, "tables", "propose_gibbs"),)
+
 APPROXIMATE: Records = (
-    _record("gibbs", _FINITE, "tables", "propose_gibbs"),
+    *DEFAULTS,
     replace(
         _record("gibbs", "any other model; quickest where it is conjugate", "blocking", "propose"),
         reads="graph",

@@ -178,7 +178,7 @@ class Blocking:
                         raise NotApplicable(message, statement.span)
 
     def _refuse_constraints(self) -> None:
-        """Where a constraint spans blocks, whole numbers may have no way from one state to another."""
+        """A constraint that spans blocks of whole numbers may leave no way between states."""
         families = self.density.families
         hard = np.array([isinstance(f, Weight) and _is_constraint(f) for f in families])
         whole = [variable for variable in self.variables if variable.domain.number_kind != "real"]

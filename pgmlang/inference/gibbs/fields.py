@@ -8,8 +8,7 @@ from pgmlang.base.arrays import Array, Floats, Ints, starts_of
 from pgmlang.codegen.variates import exponential, uniform
 from pgmlang.inference.gibbs.buckets import Buckets, draw_blocks
 from pgmlang.inference.gibbs.packing import packed, part
-from pgmlang.inference.optimisation.sweep import _local_costs as local_costs
-from pgmlang.inference.optimisation.sweep import _sweep as sweep_nodes
+from pgmlang.inference.optimisation.sweep import local_costs, sweep_nodes
 from pgmlang.inference.sampling.blocks import Block, Move, move_kernel
 from pgmlang.views.pairwise.field import Arcs, Cliques, Edges, Field
 

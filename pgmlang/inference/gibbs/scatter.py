@@ -14,7 +14,7 @@ import numpy as np
 from pgmlang.base.arrays import Array, Ints, Shape, join
 from pgmlang.codegen.expressions import strides_of
 from pgmlang.codegen.writer import Writer
-from pgmlang.expr.build import apply, constant, gather, loop_over, substitute, switch
+from pgmlang.expr.build import apply, constant, gather, loop_over, renamed, substitute, switch
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import (
     Apply,
@@ -30,7 +30,7 @@ from pgmlang.expr.nodes import (
     plate_symbols,
 )
 from pgmlang.views.conjugate.polynomials import ONE, ZERO
-from pgmlang.views.conjugate.reading import alike, renamed
+from pgmlang.views.conjugate.reading import alike
 from pgmlang.views.density.rows import column
 
 _MOST_PARTS = 24

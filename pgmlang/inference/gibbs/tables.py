@@ -93,8 +93,8 @@ def _site_by_site(sweep: type[Sites], nodes: _Nodes, free: Bools) -> _Scheme | s
             reason = f"{sweep.reason}, and {drawn.sum():,} that zeros tie are drawn in blocks"
             return _Scheme(reason, lambda field: [sweep(field), tied], tied, safe)  # noqa: B023
     return (
-        f"hard constraints or determinism tie {needy.sum():,} variables, too many to draw together, "
-        "and changing one at a time may never reach some states"
+        f"hard constraints or determinism tie {needy.sum():,} variables, too many to draw "
+        "together, and changing one at a time may never reach some states"
     )
 
 
@@ -176,7 +176,8 @@ class _Step:
 
 
 def _spaced(summary: Summary, count: int) -> Floats:
-    return summary.trace.take(np.arange(count) * summary.trace.shape[1] // max(count, 1), 1).T
+    chosen: Ints = np.arange(count) * summary.trace.shape[1] // max(count, 1)
+    return summary.trace[:, chosen].T
 
 
 def _start(field: Field, scheme: _Scheme, generator: np.random.Generator) -> Floats:
@@ -184,7 +185,7 @@ def _start(field: Field, scheme: _Scheme, generator: np.random.Generator) -> Flo
     states = (generator.random(field.unary.shape) + (field.unary < np.inf)).argmax(axis=0)
     if scheme.safe is not None:
         states = np.where(scheme.safe >= 0, scheme.safe, states)
-    state = states.astype(np.float64)
+    state: Floats = states.astype(np.float64)
     if scheme.tied:
         move = scheme.tied.start(state, generator)
         _draw_once.sized(scheme.tied.steps)(move.ints, move.memory, state, streams(generator, 1)[0])

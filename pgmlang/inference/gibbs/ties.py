@@ -1,7 +1,7 @@
 """Finds the nodes that zeros in tables tie together, so that no state is cut off from the rest.
 
 The possible states are a product over the sets that such tables connect. So a sweep reaches them
-all if each set is drawn whole, or if each of its nodes has a *safe* state to which it can always go.
+all if each set is drawn whole, or if each of its nodes has a *safe* state, which is always allowed.
 """
 
 from dataclasses import dataclass

@@ -15,7 +15,7 @@ from pgmlang.distributions.exponential import (
     raised,
 )
 from pgmlang.expr.affine import box_of
-from pgmlang.expr.build import apply, build, gather, reduce, substitute
+from pgmlang.expr.build import apply, build, entry_of_product, gather, reduce, renamed, substitute
 from pgmlang.expr.nodes import Apply, Constant, Expr, Reduce, Switch, plate_symbols
 from pgmlang.graph.variables import Variable
 from pgmlang.views.conjugate.polynomials import (
@@ -31,7 +31,6 @@ from pgmlang.views.conjugate.reading import (
     Readers,
     is_number,
     is_operation,
-    renamed,
     split_read,
 )
 
@@ -72,7 +71,7 @@ class Expansion:
         if any(map(self._reads, indices)):
             raise self._refusal("a condition" if indices[0].kind == "bool" else "an index")
         if indices and is_operation(base, "matmul"):
-            return self(_entry_of_product(base, indices))
+            return self(entry_of_product(base, indices))
         if indices and is_operation(base, "inverse"):
             return self._inverse(base.children[0], indices)
         if isinstance(node, Switch):
@@ -103,7 +102,7 @@ class Expansion:
             case "min" | "max" if (inner := self._unclipped(node)) is not node:
                 return self(inner)
             case "matmul":
-                return self(_entry_of_product(node, ()))
+                return self(entry_of_product(node, ()))
             case "logdet":
                 return self._log_determinant(first)
             case "normal_log_density":
@@ -300,17 +299,6 @@ def _complemented(node: Expr) -> Expr | None:
             if is_number(one, 1) and is_operation(rest, "neg"):
                 return rest.children[0]
     return None
-
-
-def _entry_of_product(product: Expr, indices: Indices) -> Expr:
-    left, right = product.children
-    split = len(left.shape) - 1
-    return total(
-        build(
-            left.shape[-1],
-            lambda k: gather(left, [*indices[:split], k]) * gather(right, [k, *indices[split:]]),
-        )
-    )
 
 
 def _normal_log_density(offset: Expr, covariance: Expr) -> Expr:

@@ -1,24 +1,19 @@
 """Small tools for expressions that read variables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pgmlang.expr.affine import affine
-from pgmlang.expr.build import apply, constant, rebuild, substitute
+from pgmlang.expr.build import apply, constant, rebuild
 from pgmlang.expr.nodes import (
     Apply,
     Constant,
-    Count,
     Expr,
     Gather,
-    Guard,
-    Loop,
-    Plate,
     Random,
     Stack,
     Switch,
-    Symbol,
 )
 
 Indices = tuple[Expr, ...]
@@ -99,23 +94,3 @@ def same_place(first: Indices, second: Indices) -> Expr:
         elif gap.offset:
             return FALSE
     return apply("and", *tests) if tests else TRUE
-
-
-def renamed(
-    plate: Plate, outer: Mapping[Symbol, Expr] | None = None
-) -> tuple[Plate, dict[Symbol, Expr]]:
-    """The plate over new symbols, and what stands for each old one, those of `outer` included."""
-    fresh = dict(outer or {})
-    clauses: list[Loop | Guard | Count] = []
-    for clause in plate:
-        if isinstance(clause, Guard):
-            clauses.append(Guard(substitute(clause.condition, fresh)))
-            continue
-        symbol = Symbol(clause.symbol.name, clause.symbol.extent)
-        if isinstance(clause, Loop):
-            ends = substitute(clause.start, fresh), substitute(clause.stop, fresh)
-            clauses.append(Loop(symbol, *ends))
-        else:
-            clauses.append(Count(symbol))
-        fresh[clause.symbol] = symbol
-    return tuple(clauses), fresh

@@ -12,10 +12,11 @@ import numpy as np
 from pgmlang.expr.build import (
     apply,
     constant,
+    entry_of_product,
     gather,
-    loop_over,
     rebuild,
     reduce,
+    renamed,
     substitute,
     switch,
 )
@@ -23,17 +24,13 @@ from pgmlang.expr.nodes import (
     Apply,
     Check,
     Constant,
-    Count,
     Data,
     Expr,
     Gather,
-    Guard,
-    Loop,
     Plate,
     Random,
     Reduce,
     Switch,
-    Symbol,
 )
 
 ZERO, ONE = constant(0.0), constant(1.0)
@@ -147,7 +144,7 @@ class Expander:
             site = node.site if isinstance(node, Gather) else None
             return Form(ZERO, (Term((), gather(self._ids[base], indices, site), ONE),))
         if isinstance(base, Apply) and base.name == "matmul":
-            return self.quadratic(_entry_of_product(base, indices))
+            return self.quadratic(entry_of_product(base, indices))
         if isinstance(node, Apply):
             return self._operation(node)
         if isinstance(node, Switch):
@@ -194,7 +191,8 @@ class Expander:
         return switched(node.selector, [self.quadratic(branch) for branch in node.branches])
 
     def _sum(self, node: Reduce) -> Form:
-        plate, body = _renamed(node)
+        plate, fresh = renamed(node.plate)
+        body = substitute(node.body, fresh)
         form = self.quadratic(body)
         return Form(
             ZERO if form.offset is ZERO else reduce("sum", plate, form.offset, node.span),
@@ -234,28 +232,3 @@ def switched(selector: Expr, forms: Sequence[Form]) -> Form:
         return Form(offset, terms, tuple(products))
 
     return total([masked(position, form) for position, form in enumerate(forms)])
-
-
-def _entry_of_product(product: Apply, indices: Sequence[Expr]) -> Expr:
-    left, right = product.children
-    inner, split = Symbol("", left.shape[-1]), len(left.shape) - 1
-    entry = gather(left, [*indices[:split], inner]) * gather(right, [inner, *indices[split:]])
-    return reduce("sum", (loop_over(inner),), entry)
-
-
-def _renamed(node: Reduce) -> tuple[Plate, Expr]:
-    """The plate and body over new symbols, since one sum may end up inside a copy of itself."""
-    fresh: dict[Symbol, Expr] = {}
-    plate: list[Loop | Guard | Count] = []
-    for clause in node.plate:
-        if isinstance(clause, Guard):
-            plate.append(Guard(substitute(clause.condition, fresh)))
-            continue
-        symbol = Symbol(clause.symbol.name, clause.symbol.extent)
-        if isinstance(clause, Loop):
-            ends = substitute(clause.start, fresh), substitute(clause.stop, fresh)
-            plate.append(Loop(symbol, *ends))
-        else:
-            plate.append(Count(symbol))
-        fresh[clause.symbol] = symbol
-    return tuple(plate), substitute(node.body, fresh)
