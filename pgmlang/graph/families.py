@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -79,6 +79,7 @@ class Weight:
 
 
 Family: TypeAlias = Draw | Definition | Weight
+F = TypeVar("F", bound=Family)
 
 
 def rows_of(family: Family) -> Rows:
@@ -100,9 +101,10 @@ def defined_elements(family: Draw | Definition, rows: Rows | None = None) -> Int
     return rows.column(target).reshape(rows.count, width)
 
 
-def restricted(family: Family, kept: Bools) -> Family:
+def restricted(family: F, kept: Bools) -> F:
     """The family with only some of its rows."""
     if kept.all():
         return family
     row = Symbol("")
-    return replace(family, plate=(*family.plate, Count(row), Guard(gather(Data("", kept), [row]))))
+    plate = *family.plate, Count(row), Guard(gather(Data("", kept), [row]))
+    return replace(family, plate=plate)  # type: ignore[return-value]
