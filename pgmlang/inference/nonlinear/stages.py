@@ -64,16 +64,16 @@ class Stages:
     def _add_term(self, term: Term) -> None:
         for node, _ in term.reads:
             self._defined(node)
-        output = term.law and _output_of(term.law.rewritten(lambda e, _: self._in_rows(e)))
+        output = term.law and output_of(term.law.rewritten(lambda e, _: self._in_rows(e)))
         if not term.touches and not output:
             self.constants.append(term)
         elif term.target is None:
             raise NotApplicable(f"{term.source.span}: a factor or a condition is not noise")
         elif term.value is not None:
-            for target, value in zip(_items(term.target), _items(term.value), strict=True):
+            for target, value in zip(items(term.target), items(term.value), strict=True):
                 self._settle(target, self._in_rows(value))
         elif output:
-            for target, row in zip(_items(term.target), self._add(output), strict=True):
+            for target, row in zip(items(term.target), self._add(output), strict=True):
                 self._settle(target, row)
         else:
             raise NotApplicable(f"{term.source.span}: this is not Normal, MvNormal or VonMises")
@@ -105,15 +105,16 @@ def _row() -> Symbol:
     return Symbol("", kind="real")
 
 
-def _items(node: Expr) -> list[Expr]:
+def items(node: Expr) -> list[Expr]:
+    """The scalars of an array."""
     if not node.shape:
         return [node]
-    return [item for k in range(node.shape[0]) for item in _items(gather(node, [constant(k)]))]
+    return [item for k in range(node.shape[0]) for item in items(gather(node, [constant(k)]))]
 
 
-def _output_of(law: Law) -> Output | None:
+def output_of(law: Law) -> Output | None:
     if isinstance(law, Choice):
-        found = [output for option in law.laws if (output := _output_of(option))]
+        found = [output for option in law.laws if (output := output_of(option))]
         if len(found) < len(law.laws) or len({output.angular for output in found}) > 1:
             return None
         means, roots = [o.mean for o in found], [o.root for o in found if o.root]
