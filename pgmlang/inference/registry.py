@@ -13,6 +13,7 @@ from pgmlang.inference import (
     messages,
     nonlinear,
     optimisation,
+    particles,
     sampling,
     search,
 )
@@ -33,6 +34,7 @@ DEFAULTS: Records = (
     *filters.DEFAULTS,
     *optimisation.DEFAULTS,
     *messages.DEFAULTS,
+    *particles.DEFAULTS,
     *gaussian.DEFAULTS,
     *gibbs.DEFAULTS,
     *sampling.DEFAULTS,
@@ -46,6 +48,7 @@ ALGORITHMS: Records = (
     *nonlinear.APPROXIMATE,
     *messages.APPROXIMATE,
     *optimisation.APPROXIMATE,
+    *particles.APPROXIMATE,
     *gibbs.APPROXIMATE,
     *sampling.APPROXIMATE,
 )

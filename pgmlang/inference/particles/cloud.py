@@ -1,0 +1,189 @@
+"""Weighted particles, and the kernels that weigh, resample and summarise them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.kernel import kernel, kernel_with
+from pgmlang.codegen.elementary import exp
+from pgmlang.codegen.variates import uniform
+from pgmlang.inference.particles.layout import Layout
+
+_summing = kernel_with(fastmath={"reassoc", "contract"})
+_FAMILY_SIZE = 8  # an epoch ends when its first particles' families have grown to this
+
+
+class Lineage(NamedTuple):
+    """Whom each particle descends from, which shows the error of the log evidence.
+
+    Time is cut into epochs. What chance did in one epoch is measured at the end of the next, by
+    how unevenly the weight then lies among the descendants of its first particles.
+    """
+
+    labels: Array  # the ancestors at the start of all, of the last epoch and of this one
+    settled: float = 0.0  # the variance that earlier epochs added
+
+    @staticmethod
+    def of(particles: int) -> "Lineage":
+        return Lineage(np.tile(np.arange(particles, dtype=np.int32), (3, 1)))
+
+    def _unevenness(self, row: int, weights: Floats) -> float:
+        totals = np.zeros(len(weights))
+        return _squared_totals.sized(2 * len(weights))(self.labels[row], weights, totals)
+
+    def error(self, weights: Floats) -> float:
+        return math.sqrt(max(self.settled + self._unevenness(1, weights) - 1 / len(weights), 0))
+
+    def founders(self, weights: Floats) -> float:
+        """The effective number of first particles that have descendants."""
+        return 1 / self._unevenness(0, weights)
+
+    def handed_down(self, parents: Ints, even: Floats) -> "Lineage":
+        """After a resampling, which leaves the weights `even`."""
+        labels = np.empty_like(self.labels)
+        _inherit.sized(3 * len(parents))(self.labels, parents, labels)
+        lineage = Lineage(labels, self.settled)
+        recent = lineage._unevenness(2, even)
+        if recent * len(even) < _FAMILY_SIZE:
+            return lineage
+        settled = self.settled + lineage._unevenness(1, even) - recent
+        labels[1], labels[2] = labels[2], np.arange(len(even))
+        return Lineage(labels, settled)
+
+
+class Cloud(NamedTuple):
+    """A column of `numbers` for each of `weights`, which sum to 1. Further columns are spare."""
+
+    layout: Layout | None
+    numbers: Floats
+    weights: Floats
+    lineage: Lineage
+    streams: Array
+    size: float  # the effective number of particles at this step
+    worst: tuple[float, int] = math.inf, 0  # the least so far, and at which step
+    steps: int = 0
+    resamplings: int = 0
+    parents: Ints | None = None  # unless each particle is its own
+
+
+@kernel
+def _squared_totals(labels: Array, weights: Floats, totals: Floats) -> float:
+    for particle in range(len(weights)):
+        totals[np.uint32(labels[particle])] += weights[particle]
+    squares = 0.0
+    for label in range(len(totals)):
+        squares += totals[label] * totals[label]
+    return squares
+
+
+@kernel
+def _inherit(labels: Array, parents: Ints, inherited: Array) -> None:
+    for row in range(len(labels)):
+        for particle in range(len(parents)):
+            inherited[row, particle] = labels[row, np.uint64(parents[particle])]
+
+
+@kernel
+def carry(old: Floats, sources: Ints, parents: Ints, new: Floats, targets: Ints) -> None:
+    """Copy some rows of each particle's parent."""
+    for row in range(len(sources)):
+        source, target = sources[row], targets[row]
+        for particle in range(len(parents)):
+            new[target, particle] = old[source, np.uint64(parents[particle])]
+
+
+@_summing
+def reweigh(before: Floats, logs: Floats, weights: Floats) -> tuple[float, float]:
+    """Set `weights` to `before * exp(logs)`, normalised; the log of their total, and their size."""
+    count, top = len(weights), -np.inf
+    for particle in range(count):
+        if logs[particle] > top and before[particle] > 0:
+            top = logs[particle]
+    if top == -np.inf:
+        return top, 0.0
+    for particle in range(count):
+        weights[particle] = before[particle] * exp(min(logs[particle] - top, 0.0))
+    total = squares = 0.0
+    for particle in range(count):
+        total += weights[particle]
+    scale = 1 / max(total, 1e-300)
+    for particle in range(count):
+        weights[particle] *= scale
+        squares += weights[particle] * weights[particle]
+    return top + math.log(total), 1 / squares
+
+
+@kernel
+def systematic(weights: Floats, stream: Array, parents: Ints) -> None:
+    """Evenly spaced points choose the parents: each marks its first child, and the rest follow."""
+    count, reach, last = len(parents), uniform(stream), 0
+    for particle in range(count):
+        parents[particle] = 0
+    for particle in range(len(weights)):
+        if weights[particle] > 0 and reach < count:
+            parents[np.uint64(reach)] = particle
+        reach += weights[particle] * count
+    for particle in range(count):
+        last = parents[particle] = max(last, parents[particle])
+
+
+@kernel
+def stratified(weights: Floats, stream: Array, chosen: Ints, parents: Ints) -> float:
+    """Choose among children, which lie setting by setting, by a point in each of equal strata.
+
+    Evenly spaced points could give every parent the same child. Returns the effective number of
+    parents, each weighed by all its children.
+    """
+    most, count, last, squares = len(chosen), 0, 0, 0.0
+    reach, point = 0.0, uniform(stream)
+    for child in range(len(weights)):
+        reach += weights[child] * most
+        last = child if weights[child] > 0 else last
+        while point < reach and count < most:
+            chosen[count], count = child, count + 1
+            point = count + uniform(stream)
+    for particle in range(most):
+        chosen[particle] = chosen[particle] if particle < count else last
+        parents[particle], total = np.uint32(chosen[particle]) % np.uint32(most), 0.0
+        for child in range(particle, len(weights), most):
+            total += weights[child]
+        squares += total * total
+    return 1 / squares
+
+
+@_summing
+def add_moments(
+    numbers: Floats, rows: Ints, weights: Floats, mean: Floats, covariance: Floats
+) -> None:
+    """Of each of `rows` that is not negative, with the others of its run of `covariance`'s width."""
+    width = covariance.shape[1]
+    for position in range(len(rows)):
+        row, total = rows[position], 0.0
+        if row < 0:
+            continue
+        for particle in range(len(weights)):
+            total += weights[particle] * numbers[row, particle] if weights[particle] > 0 else 0.0
+        mean[position], first = total, position - position % max(width, 1)
+        for other in range(first, position + 1 if width else first):
+            line, centre, product = rows[other], mean[other], 0.0
+            if line < 0:
+                continue
+            for particle in range(len(weights)):
+                term = (numbers[row, particle] - total) * (numbers[line, particle] - centre)
+                product += weights[particle] * term if weights[particle] > 0 else 0.0
+            covariance[position, other - first] = covariance[other, position - first] = product
+
+
+@kernel
+def add_shares(numbers: Floats, rows: Ints, weights: Floats, states: Floats, probs: Floats) -> None:
+    """The weight on each of the ascending `states`, for each of `rows` that is not negative."""
+    for position in range(len(rows)):
+        for particle in range(len(weights) if rows[position] >= 0 else 0):
+            if weights[particle] > 0:
+                number = numbers[rows[position], particle]
+                state = min(int(number - states[0]), len(states) - 1)
+                while state > 0 and states[state] > number:
+                    state -= 1
+                probs[position, max(state, 0)] += weights[particle]

@@ -1,0 +1,237 @@
+"""A particle's Kalman filter, for the cells that are linear and Gaussian given the sampled ones."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.kernel import kernel, kernel_with
+from pgmlang.codegen.draws import drawn
+from pgmlang.codegen.function import NO_STREAM, drive
+from pgmlang.codegen.natives import inner, invoke, shifted
+from pgmlang.expr.build import apply, constant, gather, loop_over, stretch, substitute
+from pgmlang.expr.build import with_variables as replaced
+from pgmlang.expr.derivatives import derivative
+from pgmlang.expr.nodes import Expr, Random, Symbol
+from pgmlang.inference.gaussian.step import ROUNDING, correct, predict, spread, triangularise
+from pgmlang.inference.nonlinear.stages import Output, items, output_of
+from pgmlang.inference.particles.layout import Belief
+from pgmlang.inference.particles.slices import law_of
+from pgmlang.inference.particles.split import Part, touched
+from pgmlang.inference.particles.writing import ParticleWriter
+from pgmlang.views.chain import Slice, Term
+
+
+def write_draw(writer: ParticleWriter, belief: Belief) -> None:
+    normals = [drawn(writer, law_of("Normal", 0.0, 1.0)) for _ in belief.cells]
+    roots = iter(belief.rows[len(belief.cells) :])
+    for at, cell in enumerate(belief.cells):
+        parts = [writer.row(next(roots)) * normal for normal in normals[: at + 1]]
+        if cell >= 0:
+            writer.put(cell, apply("add", writer.row(belief.first + at), *parts))
+
+
+def _output(term: Term) -> Output:
+    found = output_of(term.law) if term.law else Output(term.arguments[0])
+    assert found
+    return found
+
+
+class Kalman:
+    """One step from the `old` belief to the `new`, given every sampled cell.
+
+    A *line* is an old cell or an output of a term. For each output, `function` writes its offset,
+    its slopes on the lines and its loadings on the noises; and then the values that are observed.
+    Sampled cells that were `drawn` are conditioned on first, and add no weight.
+    """
+
+    def __init__(
+        self,
+        writer: ParticleWriter,
+        kind: Slice,
+        part: Part,
+        terms: Sequence[Term],
+        beliefs: tuple[Belief, Belief],
+        drawn: set[Random],
+    ) -> None:
+        self.old, self.new = beliefs
+        own = part.nodes(kind)
+        terms = [term for term in terms if own & touched(term)]
+        targets = [item for term in terms if term.target for item in items(term.target)]
+        lines: list[Any] = [kind.nodes[c] if c >= 0 else c for c in self.old.cells] + targets
+        readings = [at for at, line in enumerate(lines) if line in targets and line not in own]
+        readings.sort(key=lambda at: lines[at] not in drawn)
+        state = [lines.index(kind.nodes[c] if c >= 0 else c) for c in self.new.cells]
+        self.last = np.array(readings + state, np.int64)
+        self.uncounted = sum(lines[at] in drawn for at in readings)
+        self.noises = sum(len(items(term.target)) for term in terms if term.law and term.target)
+        self.shape = len(targets), 1 + len(lines) + self.noises
+        matrix = writer.window("result", len(readings), self.shape)
+        symbols = {node: Symbol("", kind="real") for node in lines if node in own}
+        columns = {symbol: 1 + lines.index(node) for node, symbol in symbols.items()}
+        row, noise = 0, 1 + len(lines)
+        with writer.particles():
+            for number, at in enumerate(readings):
+                writer.assign(writer.window("result", number, ()), writer.placed(lines[at]))
+            for output in map(_output, terms):
+                mean = replaced(output.mean, symbols)
+                origin = dict.fromkeys(columns, constant(0.0))
+                _put(writer, matrix, row, 0, substitute(mean, origin))
+                for symbol, column in columns.items():
+                    if slope := derivative(mean, symbol):
+                        _put(writer, matrix, row, column, substitute(slope, origin))
+                count = math.prod(mean.shape)
+                if output.root:
+                    _put(writer, matrix, row, noise, stretch(output.root, mean.shape * 2))
+                row, noise = row + count, noise + count * bool(output.root)
+        self.function = writer.finish()
+        self.read = np.array(writer.rows_read(), np.int64)
+        self.cells = np.array(self.new.cells, np.int64)
+        self.work = (len(self.last) + 1) ** 2 * (len(self.old.cells) + self.noises + 1)
+
+    def weigh(self, numbers: Floats, count: int, frame: Floats, row: int, updating: bool) -> None:
+        """Add to the log weights in a row. If `updating`, also set the new beliefs and the means."""
+        cells = self.cells if updating else self.cells[:0]
+        readings = len(self.last) - len(self.cells)
+        if len(cells) or readings > self.uncounted:
+            drive(
+                _advance, count * self.work, self.function, np.empty(self.function.work_size),
+                NO_STREAM, frame, numbers, numbers.ravel(), count, self.read,
+                np.zeros(readings + math.prod(self.shape)), *self.shape,
+                self.last[: readings + len(cells)], self.uncounted, self.old.first,
+                len(self.old.cells), self.new.first, cells, row,
+            )  # fmt: skip
+
+
+def _put(writer: ParticleWriter, matrix: Random, row: int, column: int, value: Expr) -> None:
+    """Set a scalar, a column or a block."""
+    axes = [Symbol("", size) for size in value.shape]
+    down, across = (*axes, constant(0), constant(0))[:2]
+    with writer.rows(tuple(map(loop_over, axes))):
+        entry = gather(writer.placed(value), axes)
+        writer.assign(gather(matrix, [row + down, column + across]), entry)
+
+
+@inner
+def _compose(
+    result: Floats, readings: int, old: int, last: Ints, lines: Floats, out: Floats
+) -> None:
+    """Put each of the `last` lines in terms of 1, the old cells and the noises alone."""
+    width, noises = len(lines) + lines.shape[1] - old, lines.shape[1] - 1 - old
+    for line in range(old, len(lines)):
+        at = readings + (line - old) * width
+        lines[line, 0] = result[at]
+        for column in range(old):
+            lines[line, 1 + column] = 0.0
+        for noise in range(noises):
+            lines[line, 1 + old + noise] = result[at + 1 + len(lines) + noise]
+        for earlier in range(line):
+            slope = result[at + 1 + earlier]
+            for column in range(lines.shape[1] if slope != 0 else 0):
+                lines[line, column] += slope * lines[earlier, column]
+    for row in range(len(last)):
+        for column in range(out.shape[1]):
+            out[row, column] = lines[last[row], 1 + old + column] if column < noises else 0.0
+    triangularise(out, noises, ROUNDING)  # so that the step has one noise for each row
+
+
+@kernel
+def _advance(
+    function: Any,
+    work: Floats,
+    stream: Any,
+    frame: Floats,
+    numbers: Floats,
+    flat: Floats,
+    count: int,
+    read: Ints,
+    result: Floats,
+    outputs: int,
+    width: int,
+    last: Ints,
+    uncounted: int,
+    old_first: int,
+    old: int,
+    new_first: int,
+    cells: Ints,
+    weight_row: int,
+) -> None:
+    """The matrices are made again only for a particle that differs from the one before in what
+    they read, and the step is taken again only if it differs in that or in its belief.
+    """
+    rows, readings, noises = len(last), len(last) - len(cells), width - 1 - old - outputs
+    lines, wide = np.zeros((old + outputs, 1 + old + noises)), np.zeros((rows, noises + rows))
+    transition, noise, offset = np.zeros((rows, old)), np.zeros((rows, rows)), np.zeros(rows)
+    mean, root, centre = np.zeros(old), np.zeros((old, old)), np.zeros(rows)
+    array, values, sound, log_weight = (
+        np.zeros((rows, old + 2 * rows)),
+        np.zeros(readings),
+        0.0,
+        0.0,
+    )
+    for cell in range(old):
+        lines[cell, 1 + cell] = 1.0
+    for particle in range(count):
+        changed = particle == 0
+        for at in range(len(read)):
+            changed = changed or numbers[read[at], particle] != numbers[read[at], particle - 1]
+        if changed:
+            sound = invoke(function, shifted(flat, particle), frame, result, work, stream, 1)
+            _compose(result, readings, old, last, lines, wide)
+            for row in range(rows):
+                offset[row] = lines[last[row], 0]
+                for column in range(old):
+                    transition[row, column] = lines[last[row], 1 + column]
+                for column in range(rows):
+                    noise[row, column] = wide[row, column]
+            for row in range(readings):
+                values[row] = result[row]
+        at = old_first + old
+        for row in range(old):
+            changed |= mean[row] != numbers[old_first + row, particle]
+            mean[row] = numbers[old_first + row, particle]
+            for column in range(row + 1):
+                changed |= root[row, column] != numbers[at, particle]
+                root[row, column], at = numbers[at, particle], at + 1
+        if changed:
+            log_weight = sound + spread(root, transition, noise, values, array, ROUNDING)
+            predict(mean, transition, offset, centre)
+            log_weight += correct(array, values, centre)
+            for row in range(uncounted):
+                if array[row, row] > 0:
+                    log_weight += (
+                        centre[row] ** 2 + math.log(2 * math.pi * array[row, row] ** 2)
+                    ) / 2
+            for row in range(rows):
+                log_weight = log_weight if abs(centre[row] + array[row, row]) < np.inf else -np.inf
+        numbers[weight_row, particle] += log_weight
+        at = new_first + len(cells)
+        for row in range(len(cells)):
+            numbers[new_first + row, particle] = centre[readings + row]
+            if cells[row] >= 0:
+                numbers[cells[row], particle] = centre[readings + row]
+            for column in range(row + 1):
+                numbers[at, particle], at = array[readings + row, readings + column], at + 1
+
+
+@kernel_with(fastmath={"reassoc", "contract"})
+def add_spreads(numbers: Floats, roots: Ints, weights: Floats, covariance: Floats) -> None:
+    """Add the average covariance within particles, as `add_moments` lays it out.
+
+    For each position, `roots` has the first row of its line of the root and its length, or 0.
+    """
+    width = covariance.shape[1]
+    for position in range(len(roots)):
+        first = position - position % width
+        for other in range(first, position + 1):
+            total = 0.0
+            for column in range(min(roots[position, 1], roots[other, 1])):
+                left, right = roots[position, 0] + column, roots[other, 0] + column
+                for particle in range(len(weights)):
+                    term = weights[particle] * numbers[left, particle] * numbers[right, particle]
+                    total += term if weights[particle] > 0 else 0.0
+            covariance[position, other - first] += total
+            if other != position:
+                covariance[other, position - first] += total
