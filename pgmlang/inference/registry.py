@@ -7,6 +7,7 @@ from pgmlang.base.errors import OptionError, listing, near_miss
 from pgmlang.graph.queries import Using
 from pgmlang.inference import (
     exact,
+    expectation,
     filters,
     gaussian,
     gibbs,
@@ -36,6 +37,7 @@ DEFAULTS: Records = (
     *messages.DEFAULTS,
     *particles.DEFAULTS,
     *gaussian.DEFAULTS,
+    *expectation.DEFAULTS,
     *gibbs.DEFAULTS,
     *sampling.DEFAULTS,
 )
@@ -47,6 +49,7 @@ ALGORITHMS: Records = (
     *gaussian.APPROXIMATE,
     *nonlinear.APPROXIMATE,
     *messages.APPROXIMATE,
+    *expectation.APPROXIMATE,
     *optimisation.APPROXIMATE,
     *particles.APPROXIMATE,
     *gibbs.APPROXIMATE,

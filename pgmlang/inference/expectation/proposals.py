@@ -1,0 +1,55 @@
+"""When `ep` and `adf` apply. What they need is imported only once they might."""
+
+import math
+
+from pgmlang.base.errors import NotApplicable
+from pgmlang.expr.affine import box_of
+from pgmlang.expr.nodes import Loop
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.families import Family
+from pgmlang.inference.algorithm import Deferral, Request
+from pgmlang.inference.problem import Problem, Step
+
+_SAMPLING_SECONDS_PER_ROW = 2e-3  # some 200,000 gradients, at 10 ns a row
+_COST = (
+    "the data are too many to sample in time; means are usually within a tenth of a standard "
+    "deviation, but skew, heavy tails and further modes are lost (`using hmc` keeps them)"
+)
+
+
+def propose_ep(problem: Problem, request: Request) -> Step | str:
+    return _step(problem, request, once=False)
+
+
+def propose_adf(problem: Problem, request: Request) -> Step | str:
+    return _step(problem, request, once=True)
+
+
+def propose_default(problem: Problem, request: Request) -> Step | str:
+    if problem.graph.derived(_row_count) * _SAMPLING_SECONDS_PER_ROW < request.seconds_to_beat:
+        return Deferral("the data are few enough to sample")
+    step = propose_ep(problem, request)
+    if isinstance(step, str):
+        return Deferral(step)
+    step.estimate.notes.append(_COST)
+    return step
+
+
+def _row_count(graph: FactorGraph) -> int:
+    """About how many terms there are; none, unless some unknown is real and none is bounded."""
+    kinds = {v.domain.kind for v in graph.variables if v.role == "var" and not v.domain.finite}
+    return sum(map(_rows, graph.families)) if kinds == {"real"} else 0
+
+
+def _rows(family: Family) -> int:
+    loops = tuple(clause for clause in family.plate if isinstance(clause, Loop))
+    return math.prod(map(len, (box_of(loops) or box_of(loops[:1]) or {}).values()))
+
+
+def _step(problem: Problem, request: Request, once: bool) -> Step | str:
+    from pgmlang.inference.expectation.step import ExpectationStep
+
+    try:
+        return ExpectationStep(problem, request.options, once)
+    except NotApplicable as refusal:
+        return refusal.message

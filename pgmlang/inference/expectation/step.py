@@ -1,0 +1,151 @@
+"""Fits the Gaussian, and reads the answer from it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.errors import ModelError, NotApplicable
+from pgmlang.codegen.function import Function
+from pgmlang.codegen.variates import streams
+from pgmlang.graph.answers import Answer, Joint, Marginal, Marginals
+from pgmlang.graph.families import Draw
+from pgmlang.graph.queries import Target
+from pgmlang.inference.algorithm import Estimate
+from pgmlang.inference.context import Context
+from pgmlang.inference.expectation.beliefs import Factorised, Full, is_thin
+from pgmlang.inference.expectation.engine import Engine, Fit
+from pgmlang.inference.expectation.sites import Model, Sites
+from pgmlang.inference.gaussian.summaries import normal_marginal
+from pgmlang.inference.problem import Problem, Step
+from pgmlang.inference.sampling.posterior import elements_defined, only
+from pgmlang.inference.sampling.prediction import raise_fault
+from pgmlang.inference.sampling.readout import Readout, refusal
+from pgmlang.inference.sampling.tally import Summary, Tally
+from pgmlang.views.density.view import DensityView
+
+_MOST_FULL = 1500  # unknowns
+_MOST_FULL_PRODUCTS = 2e10  # in a sweep
+_DRAWS = 1000, 40_000
+_ENTRIES_DRAWN = 10**8
+_ENTRIES_AT_ONCE = 1 << 21
+_USUAL_SWEEPS = 15
+
+
+class ExpectationStep(Step):
+    """`fit` gives the Gaussian itself, for an algorithm that wants it as a proposal."""
+
+    def __init__(self, problem: Problem, options: Mapping[str, Any], once: bool = False) -> None:
+        if reason := refusal(problem):
+            raise NotApplicable(reason)
+        self.problem, self.options, self.once = problem, options, once
+        self.model = Model(problem)
+        self._sites = sites = self.model.bind(problem.numbers(problem.given.sample))
+        count, size = sites.matrix.shape
+        dense = 0 if is_thin(sites.matrix) else count * size
+        pairs = dense or int((np.diff(sites.matrix.indptr) ** 2.0).sum())
+        products = size**3 + dense * size
+        self.full = options["covariance"] == "full" or (
+            options["covariance"] == "auto"
+            and size <= _MOST_FULL
+            and (count * size**2 if once else products) <= _MOST_FULL_PRODUCTS
+        )
+        entries = sites.matrix.nnz + sites.gaussian.nnz
+        points = sum(tilt.rows.count for tilt in sites.tilts if not tilt.term.is_step)
+        sweep = 1e-3 + 5e-8 * entries + 5e-7 * points + self.full * 1e-10 * products
+        shape = "with full covariance" if self.full else "taken as independent"
+        self.estimate = Estimate(
+            f"a Gaussian over {size:,} unknowns, {shape}, fitted to {count:,} other terms",
+            sweep + self.full * 3e-4 * count if once else _USUAL_SWEEPS * sweep,
+            200 * entries + self.full * (40 * size**2 + 40 * pairs),
+            "approximate",
+            integrated=self.model.summed or None,
+        )
+        if not self.full:
+            self.estimate.notes.append("with no correlations kept, spreads may be too narrow")
+        if self._needs_draws:
+            self._predict  # noqa: B018  (it may decline)
+
+    def elements(self) -> Ints:
+        return np.flatnonzero(self.problem.core[1])
+
+    def _bound(self, numbers: Floats) -> Sites:
+        same = np.array_equal(numbers, self.problem.given.sample)
+        return self._sites if same else self.model.bind(self.problem.numbers(numbers))
+
+    def fit(self, numbers: Floats, context: Context) -> Fit:
+        sites, options = self._bound(numbers), self.options
+        with np.errstate(all="ignore"):
+            engine = Engine(sites, Full(sites) if self.full else Factorised(sites), context)
+            if self.once:
+                return engine.one_pass()
+            return engine.iterate(options["iterations"], options["tolerance"], options["damping"])
+
+    def run(self, numbers: Floats, context: Context) -> Answer:
+        fit, known = self.fit(numbers, context), self.problem.numbers(numbers)
+        answer = self._drawn(fit, known, context) if self._needs_draws else self._read(fit, known)
+        answer.quality, answer.log_evidence = "approximate", fit.log_evidence
+        answer.converged &= fit.converged
+        answer.diagnostics |= fit.diagnostics
+        answer.diagnostics["covariance"] = "full" if self.full else "factorised"
+        return answer
+
+    @cached_property
+    def _needs_draws(self) -> bool:
+        """Whether the question is about more than the Gaussian's own coordinates."""
+        problem, posterior = self.problem, self.model.posterior
+        if problem.query.question in ("evidence", "expect", "sample"):
+            return problem.query.question != "evidence"
+        asked = problem.targets if problem.query.question == "joint" else problem.reported.values()
+        held = posterior.free | posterior.observed
+        return any(t.variable.domain.finite or not held[t.elements].all() for t in asked)
+
+    def _read(self, fit: Fit, numbers: Floats) -> Answer:
+        problem, means, sds = self.problem, numbers.copy(), np.zeros(len(numbers))
+        means[fit.elements], sds[fit.elements] = fit.belief.mean, np.sqrt(fit.belief.variances)
+
+        def marginal(target: Target) -> Marginal:
+            return normal_marginal(target.axes, means[target.elements], sds[target.elements])
+
+        if problem.query.question == "marginal":
+            return Answer(marginals=Marginals(lambda: problem.reported, marginal))
+        if problem.query.question == "evidence":
+            return Answer()
+        elements = np.array(list(dict.fromkeys(problem.targets.elements.tolist())), np.int64)
+        held, covariance = np.flatnonzero(sds[elements]), np.zeros((len(elements),) * 2)
+        columns = fit.elements.searchsorted(elements[held])
+        covariance[held[:, None], held] = fit.belief.covariance(columns)
+        names = [problem.graph.element_name(element) for element in elements.tolist()]
+        return Answer(joint=Joint(names, mean=means[elements], covariance=covariance))
+
+    @cached_property
+    def _predict(self) -> Function | None:
+        """Draws and defines the rest, given the Gaussian's coordinates."""
+        posterior = self.model.posterior
+        later = self.model.later
+        if not later:
+            return None
+        graph = only(posterior.graph, later)
+        drawn = elements_defined(graph, (family for family in later if isinstance(family, Draw)))
+        return DensityView(graph, posterior.observed).forward(drawn)
+
+    def _drawn(self, fit: Fit, numbers: Floats, context: Context) -> Answer:
+        query, generator, readout = self.problem.query, context.generator(), Readout(self.problem)
+        count = int(np.clip(_ENTRIES_DRAWN // len(numbers), *_DRAWS))
+        count = query.draws if query.question == "sample" else count
+        tally, stream = Tally(readout.watch, context.budget.memory), streams(generator, 1)[0]
+        at_once = 1 + _ENTRIES_AT_ONCE // len(numbers)
+        for start in range(0, count, at_once):
+            states = np.tile(np.nan_to_num(numbers), (min(at_once, count - start), 1))
+            states[:, fit.elements] = fit.belief.draws(len(states), generator)
+            if predict := self._predict:
+                for state in states:
+                    if predict(state, stream=stream) == -np.inf:
+                        raise_fault(only(self.problem.graph, self.model.later), state)
+                        raise ModelError("a target is undefined for some values of the Gaussian")
+            tally.add(states[:, readout.watch.elements], None)
+        answer = readout.answer(Summary([tally]), generator)
+        answer.diagnostics["draws"] = count
+        return answer
