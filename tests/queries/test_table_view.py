@@ -198,4 +198,4 @@ def test_a_table_that_is_too_large_is_refused_unless_it_is_irrelevant():
     """)
     assert model.query("expect(x[0])").value == approx(0.25)
     with pytest.raises(pgmlang.NotApplicable, match="entries"):
-        model.query("expect(far)")
+        model.query("expect(far)", using="elimination")
