@@ -62,6 +62,7 @@ class ExponentialFamily:
     expected: Callable[..., Exprs]
     mode: Callable[..., Expr]
     transform: Callable[[Expr], Expr] = lambda draw: draw
+    title: str = ""  # what users call it, if there is a transform
 
 
 def raised(x: Expr, power: float) -> Expr:
@@ -154,6 +155,7 @@ def gamma_power(power: float) -> ExponentialFamily:
         ),
         lambda logs, powers: root(-logs / (power * powers)),
         root,
+        {1.0: "Gamma", -1.0: "InverseGamma"}.get(power, "power of a Gamma"),
     )
 
 

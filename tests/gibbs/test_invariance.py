@@ -30,7 +30,8 @@ MODELS = {
         y_hits ~ Binomial(6, p)
         y_size ~ LogNormal(log(s), 0.4)
         """,
-        "t, v from a conjugate Gamma; p from a conjugate Beta; s from a conjugate LogNormal",
+        "t from a conjugate Gamma; v from a conjugate InverseGamma; "
+        "p from a conjugate Beta; s from a conjugate LogNormal",
     ),
     "mixture": (
         """

@@ -154,7 +154,7 @@ class Blocking:
             found = self.view.conditional(variable)
             assert found.family
             write_draws(writer, found, self.free)
-            way = f"from a conjugate {found.family.distribution.name}"
+            way = f"from a conjugate {found.family.title or found.family.distribution.name}"
             ways.setdefault("by enumeration" if variable.domain.finite else way, []).append(
                 variable
             )
