@@ -107,4 +107,4 @@ def restricted(family: F, kept: Bools) -> F:
         return family
     row = Symbol("")
     plate = *family.plate, Count(row), Guard(gather(Data("", kept), [row]))
-    return replace(family, plate=plate)  # type: ignore[return-value]
+    return replace(family, plate=plate)
