@@ -143,7 +143,7 @@ def _type_function_at(_: Any, functions: Any, position: Any) -> Any:
     handle = types.Tuple([int64, types.CPointer(float64), types.CPointer(int64)])
 
     def lower(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        code, *pools = _words(context, builder, functions, *given, width=3)
+        code, *pools = _words(context, builder, functions, given[0], given[1], 3)
         kinds = map(context.get_value_type, handle[1:])
         return context.make_tuple(builder, handle, [code, *map(builder.inttoptr, pools, kinds)])
 
@@ -162,7 +162,7 @@ def _type_run_move(_: Any, rows: Any, position: Any, state: Any, stream: Any, wa
     wanted = _move_signature()
 
     def lower(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        code, *words = _words(context, builder, rows, *given[:2], width=1 + 2 * len(_KINDS))
+        code, *words = _words(context, builder, rows, given[0], given[1], 1 + 2 * len(_KINDS))
         arrays = []
         for kind, data, length in zip(wanted.args, words[::2], words[1::2], strict=False):
             array = context.make_array(kind)(context, builder)

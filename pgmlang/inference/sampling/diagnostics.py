@@ -78,7 +78,8 @@ def _autocovariances(chains: Floats) -> Floats:
     length = chains.shape[1]
     padded = 1 << (2 * length - 1).bit_length()
     spectrum = np.fft.rfft(chains - chains.mean(axis=1, keepdims=True), padded)
-    return np.fft.irfft((np.abs(spectrum) ** 2).mean(axis=0), padded)[:length] / length
+    sums: Floats = np.fft.irfft((np.abs(spectrum) ** 2).mean(axis=0), padded) / length
+    return sums[:length]
 
 
 @_inner

@@ -36,7 +36,7 @@ class Posterior:
         graph, _ = pruned(core, anchors, None)
         kept = elements_defined(graph, graph.families)
         masks = (
-            (family, ~kept[defined_elements(family)].any(axis=1))
+            (family, np.asarray(~kept[defined_elements(family)].any(axis=1)))
             for family in core.families
             if not isinstance(family, Weight)
         )

@@ -9,8 +9,9 @@ from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import ModelError
 from pgmlang.codegen.natives import invoke
 from pgmlang.expr.evaluate import DTYPES, Rows
+from pgmlang.expr.nodes import Expr
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Definition, Draw, defined_elements
+from pgmlang.graph.families import Definition, Draw
 from pgmlang.graph.surgery import pruned
 from pgmlang.inference.problem import Problem
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
@@ -33,12 +34,12 @@ def prediction(posterior: Posterior, problem: Problem) -> list[Block]:
 def raise_fault(graph: FactorGraph, state: Floats) -> None:
     """Raise the error for a fault of the model in this state, if it has one."""
     with np.errstate(invalid="ignore"):
-        values = {
+        values: dict[Expr, Array] = {
             v.node: np.nan_to_num(state[v.ids])[None].astype(DTYPES[v.node.kind])
             for v in graph.variables
         }
     for family in graph.families:
-        rows = Rows(dict(values.items())).expand(family.plate)
+        rows = Rows(values).expand(family.plate)
         rows.value(family.value if isinstance(family, Definition) else family.log_weight)
 
 
@@ -47,9 +48,7 @@ class _Prediction(Block):
 
     def __init__(self, posterior: Posterior, graph: FactorGraph) -> None:
         self.graph = graph
-        drawn = np.zeros(graph.element_count, bool)
-        for family in graph.families:
-            drawn[defined_elements(family)] = isinstance(family, Draw)
+        drawn = elements_defined(graph, (f for f in graph.families if isinstance(f, Draw)))
         self.function = DensityView(graph, posterior.observed).forward(drawn)
         self.steps = self.function.steps
         made = posterior.names(elements_defined(graph, graph.families))

@@ -8,6 +8,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints, join, starts_of
 from pgmlang.expr.evaluate import DTYPES, Rows
+from pgmlang.expr.nodes import Expr
 from pgmlang.graph.answers import Answer, Joint, Marginal, Marginals
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.queries import Target
@@ -117,14 +118,15 @@ class Readout:
         return np.concatenate([recorded[:, :own], derived, recorded[:, guards:]], axis=1)
 
     def _evaluated(self, read: Floats) -> Floats:
-        expression, bound, at = self.problem.query.expression, {}, 0
+        expression, at = self.problem.query.expression, 0
+        bound: dict[Expr, Array] = {}
         assert expression
         for node in self._read:
             size = math.prod(node.shape)
             numbers = np.nan_to_num(read[:, at : at + size], posinf=np.inf, neginf=-np.inf)
             bound[node] = numbers.reshape(len(read), *node.shape).astype(DTYPES[node.kind])
             at += size
-        values = Rows(dict(bound.items()), len(read)).column(expression)
+        values = Rows(bound, len(read)).column(expression)
         return values.reshape(len(read), -1).astype(np.float64)
 
     def _name(self, column: int) -> str:

@@ -56,7 +56,8 @@ class Starts:
 
     def given(self, numbers: Floats, context: Context) -> Start:
         """For one run, with each observed element's number."""
-        blank, made = np.append(self.posterior.view.state(numbers), 0), []
+        blank = np.append(self.posterior.view.state(numbers), 0)
+        made: list[Floats] = []
 
         def start(generator: np.random.Generator) -> Floats:
             reach = _REACHES[len(made) // 2 % len(_REACHES)]
@@ -119,7 +120,7 @@ def _tamed_family(family: Family, free: Bools, reach: Expr) -> Iterator[Family]:
         yield family
         return
     unknown = free[defined_elements(family)]
-    whole, some = unknown.all(axis=1), unknown.any(axis=1)
+    whole, some = np.asarray(unknown.all(axis=1)), np.asarray(unknown.any(axis=1))
     if whole.any():
         yield replace(restricted(family, whole), law=_tamed(family.law, reach))
     if not some.all():
@@ -165,4 +166,4 @@ def _stand_in(variable: Variable, lawless: Bools, reach: Expr) -> Family:
     outer = variable.shape[: len(variable.shape) - RANKS.get(domain.kind, 0)]
     symbols = tuple(Symbol("", size) for size in outer)
     family = Draw(tuple(map(loop_over, symbols)), variable, symbols, law, variable.span)
-    return restricted(family, lawless[defined_elements(family)].all(axis=1))
+    return restricted(family, np.asarray(lawless[defined_elements(family)].all(axis=1)))

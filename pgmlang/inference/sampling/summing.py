@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Bools, Ints, starts_of
+from pgmlang.base.arrays import Array, Bools, Ints, starts_of
 from pgmlang.distributions import DISTRIBUTIONS, Relabelled, Simple
 from pgmlang.expr.build import (
     apply,
@@ -61,7 +61,7 @@ def _without(posterior: Posterior, variable: Variable, readers: list[Family]) ->
             if posterior.free[own].any() and family.variable.domain.kind != "real":
                 return None  # its law is what gives its range
         terms.append(_by_element(family, read, element))
-    numbers = variable.domain.numbers.astype(DTYPES[variable.node.kind])
+    numbers: Array = variable.domain.numbers.astype(DTYPES[variable.node.kind])
 
     def given(number: Expr) -> Expr:
         return replacing({variable.node: stretch(number, variable.shape)})(apply("add", *terms))
