@@ -3,7 +3,7 @@
 from pgmlang.api.convert import convert
 from pgmlang.api.model import Model, load, loads
 from pgmlang.api.program import Program
-from pgmlang.graph.answers import Answer, Joint, Marginal
-from pgmlang.planner.plan import Plan
+from pgmlang.graph.answers import Joint, Marginal
+from pgmlang.report.presented import Answer, Plan
 
 __all__ = ["Answer", "Joint", "Marginal", "Model", "Plan", "Program", "convert", "load", "loads"]

@@ -14,18 +14,19 @@ from pgmlang.base.files import format_suffix, read_text
 from pgmlang.base.source import Source
 from pgmlang.formats import networks
 from pgmlang.formats.data import Sources
-from pgmlang.graph.answers import Answer
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query
 from pgmlang.lowering import Namespace, lower, parse_using
 from pgmlang.lowering.horizon import NOMINAL_LENGTH, Horizon, Unsupplied
 from pgmlang.planner.tables.viewing import states_of, whole_view
+from pgmlang.report.presented import Answer
 from pgmlang.runtime.budgets import budget_of
 from pgmlang.runtime.running import Progress
 
 if TYPE_CHECKING:
     from pgmlang.api.stream import Stream
     from pgmlang.report.comparison import Comparison
+    from pgmlang.report.explanation import Explanation
 
 _DEFAULT_QUERY = Query("marginal", "marginal()")
 _EXPECTED_RUNS = 100  # of a compiled program, which is worth a longer search for its plan
@@ -81,6 +82,14 @@ class Model:
         asked = replace(query if isinstance(query, Query) else self._parse(query), using=None)
         options["time"] = SECONDS_EACH if time is None else time
         return compare(asked, lambda name: self.query(asked, given, using=name, **options), using)
+
+    def explain(
+        self, target: str, given: Mapping[str, Any] | None = None, **options: Any
+    ) -> "Explanation":
+        """How far each of `given` moved a finite target, and what would tell most about it."""
+        from pgmlang.api.explain import explain
+
+        return explain(self, target, given or {}, **options)
 
     def compile(
         self, query: str | Query = _DEFAULT_QUERY, given: Iterable[str] = (), **options: Any
@@ -166,6 +175,30 @@ class Model:
         """Raise the faults that show only at some values of the finite variables."""
         self.graph.derived(whole_view)
 
+    def to_networkx(self) -> Any:
+        """A directed graph of the variables, with a numbered node for each undirected factor."""
+        from pgmlang.report.structure import model_graph
+
+        return model_graph(self.graph)
+
+    def plot(self, path: str | PathLike[str] | None = None) -> Any:
+        """A Graphviz diagram with the plates, saved if `path` is a .png, .svg, .pdf or .dot."""
+        from pgmlang.report.pictures.diagrams import model_diagram, save
+
+        diagram = model_diagram(self.graph)
+        if path is not None:
+            save(diagram, Path(path))
+        return diagram
+
+    def _repr_html_(self) -> str | None:
+        from pgmlang.report.notebook import model_html
+
+        return model_html(self.graph, [query.text for query in self.queries])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the text, the imports and the data, so it needs none of their files."""
+        return self._reload, (self._inputs,)
+
     def __repr__(self) -> str:
         count = len(self.graph.variables)
         return (
@@ -188,6 +221,9 @@ class _AwaitingData(Model):
 
     def length_name(self) -> str:
         return self._size
+
+    def _repr_html_(self) -> None:
+        return None
 
     def __repr__(self) -> str:
         return f"<Model that awaits its data, or a stream of them: {self._error.message}>"

@@ -1,6 +1,7 @@
 """A query that is planned once and run many times."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -11,12 +12,11 @@ from pgmlang.api.given import ColumnTypes
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.errors import EvidenceError, ImpossibleEvidence, OptionError
 from pgmlang.formats.data import Rows, read_rows
-from pgmlang.graph.answers import Answer
-from pgmlang.graph.queries import Query
+from pgmlang.graph.queries import Query, Using
 from pgmlang.inference.context import Budget
 from pgmlang.planner.choosing import plan
-from pgmlang.planner.plan import Plan
 from pgmlang.planner.problems import problem_of
+from pgmlang.report.presented import Answer, Plan, presented
 from pgmlang.runtime.batches import BatchRunner, concatenate, rows_at_once
 from pgmlang.runtime.conflicts import explain_impossible
 from pgmlang.runtime.evidence import Layout, flatten
@@ -75,7 +75,7 @@ class Program:
         layout, chosen = self._planned(names, raw)
         numbers = layout.row(raw, self._model.graph)
         try:
-            return insist_converged(execute(chosen, numbers, run))
+            return insist_converged(presented(execute(chosen, numbers, run), self._model.graph))
         except ImpossibleEvidence:
             raise explain_impossible(chosen.problem, numbers, self._budget) from None
 
@@ -85,7 +85,8 @@ class Program:
         `rows` is a data frame, a mapping of columns, a list of records or the path of a CSV file.
         An empty cell is unobserved, and `given` holds in every row.
         """
-        return insist_converged(concatenate([a for _, a in self.batches(rows, given)]))
+        answer = concatenate([part for _, part in self.batches(rows, given)])
+        return insist_converged(presented(answer, self._model.graph))
 
     def batches(
         self, rows: Any, given: Mapping[str, Any] | None = None, id_columns: Sequence[str] = ()
@@ -106,7 +107,14 @@ class Program:
             elements = self._elements(names + columns)
             return BatchRunner(self._model.graph, self._query, elements, steady, run)
 
-        return lambda chunk: runner(chunk.names).answer(chunk.numbers)
+        return lambda chunk: presented(runner(chunk.names).answer(chunk.numbers), self._model.graph)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model and the question, and is planned again when it is first run."""
+        query = self._query
+        using = query.using and replace(query.using, span=None)
+        stated = self._model, query.text, query.name, using
+        return _restored, (*stated, self._given, self._budget, self._seed, self._runs)
 
     def _read(self, evidence: Mapping[str, Any] | None) -> tuple[tuple[str, ...], Floats]:
         """The names, and the raw numbers of all the evidence, the query's own first."""
@@ -141,8 +149,17 @@ class Program:
             graph = self._model.graph
             layout = Layout(self._elements(names), len(raw), seen, seen)
             given = layout.columns(layout.rows(raw[None])[0])
-            found = layout, plan(problem_of(graph, self._query, given, self._runs), self._budget)
+            chosen = plan(problem_of(graph, self._query, given, self._runs), self._budget)
+            found = layout, Plan(**vars(chosen))
             if len(self._plans) >= _MOST_PLANS:
                 self._plans = {}
             self._plans[key] = found
         return found
+
+
+def _restored(
+    model: "Model", text: str, name: str | None, using: Using | None, *rest: Any
+) -> Program:
+    model, query = model.prepared(text, None)
+    given, budget, seed, runs = rest
+    return Program(model, replace(query, name=name, using=using), given, budget, seed, runs, None)

@@ -12,12 +12,13 @@ from pgmlang.api.opening import Request, open_stream
 from pgmlang.base.arrays import Floats, Shape
 from pgmlang.base.errors import EvidenceError, ImpossibleEvidence, OptionError, listing, near_miss
 from pgmlang.expr.nodes import Data
-from pgmlang.graph.answers import Answer, Marginal, Marginals, combine_answers
+from pgmlang.graph.answers import Marginal, Marginals, combine_answers
 from pgmlang.graph.queries import Target
 from pgmlang.graph.variables import Axis
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.engine import Reader
 from pgmlang.lowering.horizon import Timed
+from pgmlang.report.presented import Answer, presented
 from pgmlang.views.chain import Block, Feed
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ class Stream:
         answer = combine_answers(answers, np.array)
         for marginal in (answer.marginals or {}).values():
             marginal.axes = (Axis(steps), *marginal.axes)
-        return answer
+        return presented(answer, self._opened.step.problem.graph)
 
     def _step(
         self,

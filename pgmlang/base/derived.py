@@ -16,3 +16,6 @@ class Derivable:
             cache[derive] = derive(self)
         result: T = cache[derive]
         return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_derived"}

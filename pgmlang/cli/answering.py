@@ -8,7 +8,7 @@ from pgmlang.base.errors import NotConverged
 from pgmlang.base.files import format_suffix
 from pgmlang.cli import console
 from pgmlang.cli.job import Job, Options
-from pgmlang.cli.output import output_file, output_suffix
+from pgmlang.cli.output import output_file, output_suffix, picture_writer
 from pgmlang.graph.answers import Answer
 from pgmlang.report.files import UAI_QUESTIONS, answers_csv, answers_json, check_uai, uai_result
 from pgmlang.report.terminal import answer_lines
@@ -17,8 +17,9 @@ from pgmlang.report.terminal import answer_lines
 def run(options: Options) -> int:
     """Answer the queries, and return the exit status."""
     answers: list[Answer] = []
+    draw = picture_writer(options.plot)
     if options.output:
-        status = _answer_to_file(options, options.output, answers)
+        job, status = _answer_to_file(options, options.output, answers)
     else:
         job = Job(options)
 
@@ -30,10 +31,11 @@ def run(options: Options) -> int:
         status = _answer_each(job, show)
     if options.as_json:
         console.write(answers_json(answers))
+    draw([answer for answer in answers if answer.algorithms], job.model.graph)
     return status
 
 
-def _answer_to_file(options: Options, path: Path, answers: list[Answer]) -> int:
+def _answer_to_file(options: Options, path: Path, answers: list[Answer]) -> tuple[Job, int]:
     suffix = output_suffix(path, (".json", ".csv", *UAI_QUESTIONS))
     if suffix in UAI_QUESTIONS and not options.queries and format_suffix(options.model) != ".pgm":
         options = replace(options, queries=[f"{UAI_QUESTIONS[suffix]}()"])
@@ -55,13 +57,14 @@ def _answer_to_file(options: Options, path: Path, answers: list[Answer]) -> int:
         else:
             write(uai_result(first, answers[0], graph, job.observed(first)))
     console.notify(f"wrote {path}")
-    return status
+    return job, status
 
 
 def _answer_each(job: Job, take: Callable[[Answer], None]) -> int:
     """Hand over each query's answer, or the best so far; with none, one that is empty."""
     status = console.ANSWERED
     for query in job.queries:
+        answer: Answer
         try:
             with console.progress(query.text) as progress:
                 answer = job.program(query, runs=1, progress=progress).run(job.given)

@@ -13,6 +13,13 @@ Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 _FILE = click.Path(path_type=Path, readable=False)  # whoever opens it reports what is wrong
 
 
+def _algorithm_names(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:
+    """For shell completion."""
+    from pgmlang.inference.registry import ALGORITHMS
+
+    return sorted({record.name for record in ALGORITHMS if record.name.startswith(start)})
+
+
 def _all_of(*decorators: Decorator) -> Decorator:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -37,13 +44,21 @@ _inputs = _all_of(
     _repeatable("--data", metavar="FILE", help="Inputs from .csv, .json or .npz."),
     _repeatable("--set", "settings", metavar="NAME=VALUE", help="One input, as a literal."),
 )
-_questions = _all_of(
+_evidence = _all_of(
     _repeatable("--given", metavar="NAME=VALUE", help="One observation."),
     _repeatable("--evidence", metavar="FILE", help="A JSON object, or UAI evidence."),
+)
+_questions = _all_of(
+    _evidence,
     _repeatable("--query", "queries", metavar="TEXT", help="Replaces the file's queries."),
 )
 _execution = _all_of(
-    click.option("--using", metavar="TEXT", help="An algorithm, with its options in brackets."),
+    click.option(
+        "--using",
+        metavar="TEXT",
+        shell_complete=_algorithm_names,
+        help="An algorithm, with its options in brackets.",
+    ),
     click.option("--memory", metavar="2GB", help="What inference may allocate."),
     click.option("--time", metavar="20s", help="How long each query may take."),
     click.option("--threads", type=int, metavar="N", help="Default: one for each core."),
@@ -51,6 +66,7 @@ _execution = _all_of(
     click.option("--batch", type=_FILE, metavar="ROWS.csv", help="A set of evidence in each row."),
     _repeatable("--id", "ids", metavar="COLUMN", help="A batch column to pass through."),
     click.option("--output", "-o", type=_FILE, metavar="FILE", help="Write the results here."),
+    click.option("--plot", type=_FILE, metavar="FILE", help="Draw them here: .png, .svg or .pdf."),
 )
 
 
@@ -136,6 +152,31 @@ def compare(**arguments: Any) -> None:
     comparing.compare(Options(**arguments))
 
 
+@commands.command(epilog=_examples("explain asia.bif lung --given xray=yes --given smoke=no"))
+@_model
+@click.argument("target")
+@_all_of(_inputs, _evidence, _json)
+def explain(target: str, **arguments: Any) -> None:
+    """Show what moved a finite TARGET, and what to observe next."""
+    from pgmlang.cli import explaining
+    from pgmlang.cli.job import Options
+
+    explaining.explain(Options(**arguments), target)
+
+
+@commands.command(epilog=_examples("draw model.pgm model.svg", "draw asia.bif asia.dot"))
+@_model
+@click.argument("plot", type=_FILE, metavar="OUT")
+@_inputs
+def draw(**arguments: Any) -> None:
+    """Draw the model and its plates, as .png, .svg, .pdf or .dot."""
+    from pgmlang.cli import console
+    from pgmlang.cli.job import Job, Options
+
+    Job(Options(**arguments)).model.plot(arguments["plot"])
+    console.notify(f"wrote {arguments['plot']}")
+
+
 @commands.command(epilog=_examples("check model.pgm --data plots.csv"))
 @_all_of(_model, _inputs, _questions, _json)
 def check(**arguments: Any) -> None:
@@ -173,7 +214,7 @@ def convert(
 
 
 @commands.command(epilog=_examples("algorithms", "algorithms junction_tree"))
-@click.argument("names", nargs=-1)
+@click.argument("names", nargs=-1, shell_complete=_algorithm_names)
 @_json
 def algorithms(names: tuple[str, ...], as_json: bool) -> None:
     """List the algorithms, their uses and their options."""

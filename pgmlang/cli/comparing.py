@@ -1,12 +1,15 @@
 """`pgmlang compare`."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from pgmlang.base.errors import OptionError
 from pgmlang.cli import console
 from pgmlang.cli.job import Job, Options
-from pgmlang.cli.output import output_file, output_suffix
+from pgmlang.cli.output import output_file, output_suffix, picture_writer
 from pgmlang.report.files import json_bytes
+
+_MOST_DRAWN = 6  # algorithms, for each query
 
 
 def compare(options: Options) -> None:
@@ -14,6 +17,7 @@ def compare(options: Options) -> None:
         hint = "give it with --given or --evidence"
         raise OptionError("compare takes one set of evidence, not --batch", hint=hint)
     suffix = options.output and output_suffix(options.output, (".json", ".txt"))
+    draw = picture_writer(options.plot)
     job, comparisons = Job(options), []
     shared = {n: getattr(options, n) for n in ("using", "memory", "time", "threads", "seed")}
     with ExitStack() as stack:
@@ -31,3 +35,8 @@ def compare(options: Options) -> None:
         console.notify(f"wrote {options.output}")
     if options.as_json:
         console.write(document)
+    shown = [entry for each in comparisons for entry in each.entries[:_MOST_DRAWN]]
+    draw(
+        [replace(e.answer, query=f"{e.answer.query} by {e.algorithm}") for e in shown],
+        job.model.graph,
+    )

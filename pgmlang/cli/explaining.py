@@ -1,4 +1,4 @@
-"""The commands that answer no query: `compile`, `check` and `algorithms`."""
+"""The commands that explain and do not answer: `compile`, `explain`, `check` and `algorithms`."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -30,6 +30,11 @@ def show_plans(options: Options) -> None:
         plans = [job.program(query, names, **expected).plan for query in job.queries]
         document = json_bytes({"plans": [plan.to_dict() for plan in plans]}) + b"\n"
     text = "\n\n".join(map(str, plans))
+    if options.plot:
+        from pgmlang.report.pictures.diagrams import plan_diagram, save
+
+        save(plan_diagram(plans), options.plot)
+        console.notify(f"wrote {options.plot}")
     if options.output:
         with output_file(options.output, job.inputs) as write:
             write(document if suffix == ".json" else f"{text}\n".encode())
@@ -38,6 +43,16 @@ def show_plans(options: Options) -> None:
         console.write(document)
     elif not options.output:
         console.show(text.split("\n"))
+
+
+def explain(options: Options, target: str) -> None:
+    job = Job(options)
+    with console.progress(f"explaining {target}"):
+        explanation = job.model.explain(target, job.given)
+    if options.as_json:
+        console.write(json_bytes(explanation.to_dict()) + b"\n")
+    else:
+        console.show(str(explanation).split("\n"))
 
 
 def check(options: Options) -> None:

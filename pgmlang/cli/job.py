@@ -39,12 +39,15 @@ class Options:
     batch: Path | None = None
     ids: Sequence[str] = ()
     output: Path | None = None
+    plot: Path | None = None
 
 
 class Job:
     def __init__(self, options: Options) -> None:
         if options.ids and options.batch is None:
             raise OptionError("--id names a column of the --batch file, and there is none")
+        if options.plot and options.batch:
+            raise OptionError("--plot draws one set of evidence, not a --batch")
         self.options = options
         self.budget = budget_of(options.memory, options.time, options.threads)
         sources = sources_of(options.data, options.settings)

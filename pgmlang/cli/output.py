@@ -1,11 +1,15 @@
-"""The file that `--output` names."""
+"""The files that `--output` and `--plot` name."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from pgmlang.base.errors import OptionError
+from pgmlang.base.extras import optional
 from pgmlang.base.files import atomic_output, format_suffix
+from pgmlang.cli import console
+from pgmlang.graph.answers import Answer
+from pgmlang.graph.factor_graph import FactorGraph
 
 
 def output_suffix(path: Path, known: Collection[str]) -> str:
@@ -33,3 +37,20 @@ def output_file(path: Path, inputs: Sequence[Path]) -> Iterator[Callable[[bytes]
 
         with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
             yield packed.write
+
+
+def picture_writer(path: Path | None) -> Callable[[Sequence[Answer], FactorGraph], None]:
+    """A function that draws answers to `path`, if there is one. What would stop it stops now."""
+    if path is None:
+        return lambda answers, graph: None
+    from pgmlang.report.pictures.figures import check_picture, plot
+
+    check_picture(path)
+    optional("matplotlib", "plotting")
+
+    def draw(answers: Sequence[Answer], graph: FactorGraph) -> None:
+        if answers:
+            plot(answers, graph, path)
+            console.notify(f"wrote {path}")
+
+    return draw

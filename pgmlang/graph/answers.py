@@ -10,6 +10,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Array, Bools, Floats
 from pgmlang.base.errors import Error, near_miss
+from pgmlang.base.extras import optional
 from pgmlang.graph.domain import State
 from pgmlang.graph.queries import Target
 from pgmlang.graph.variables import Axis
@@ -74,10 +75,7 @@ class Marginal:
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each element, and a column for each state or moment."""
-        try:
-            import pandas as pd
-        except ImportError:
-            raise Error("to_frame() needs pandas", hint="pip install pandas") from None
+        pd = optional("pandas", "to_frame()")
         table = np.stack([self.mean, self.sd], -1) if self.probs is None else self.probs
         columns = ["mean", "sd"] if self.probs is None else self.states
         batch = [range(rows) for rows in table.shape[: -1 - len(self.axes)]]
@@ -212,10 +210,7 @@ class Answer:
 
     def to_arviz(self) -> Any:
         """The targets' draws, chain by chain, as ArviZ holds a posterior."""
-        try:
-            import arviz
-        except ImportError:
-            raise Error("to_arviz() needs ArviZ", hint="pip install arviz") from None
+        arviz = optional("arviz", "to_arviz()")
         marginals = dict(self.marginals or {})
         kept = {name: m.draws for name, m in marginals.items() if m.draws is not None}
         if self.possible is not None or not kept or len(kept) < len(marginals):

@@ -20,8 +20,14 @@ _EXPORTED = (tree.NamedType, tree.Function, tree.Submodel)
 class Importer:
     """Reads each file once. `declare` gives the statements of an imported file their meanings."""
 
-    def __init__(self, known: Knowledge, declare: Callable[[tree.Block, Scope], object]) -> None:
+    def __init__(
+        self,
+        known: Knowledge,
+        read: Callable[[Path], str],
+        declare: Callable[[tree.Block, Scope], object],
+    ) -> None:
         self._known = known
+        self._read = read
         self._declare = declare
         self._exports: dict[Path, dict[str, Lazy[Meaning]]] = {}
         self._open: list[Path] = []
@@ -53,7 +59,7 @@ class Importer:
     def _load(self, module: tree.Name | tree.String, folder: Path) -> dict[str, Lazy[Meaning]]:
         path = _library_path(module) if isinstance(module, tree.Name) else folder / module.text
         try:
-            text = read_text(path)
+            text = read_text(path) if isinstance(module, tree.Name) else self._read(path)
         except Error as error:
             raise ModelError(error.message, module.span, error.hint) from None
         key = path.resolve()

@@ -51,7 +51,9 @@ class Program:
         self.intervened: set[str] = set()  # `do` may replace these, so they are never inlined
         self._memo: dict[tuple[Line, str], Lazy[Any]] = {}
         self.assigned = AssignedNames()
-        importer = Importer(self.known, lambda lines, scope: self._declare(Block(lines, scope)))
+        importer = Importer(
+            self.known, sources.text, lambda lines, scope: self._declare(Block(lines, scope))
+        )
         scope = importer.file_scope(source, folder)
         statements = scope.module.file.statements
         self.inputs = Inputs(sources, statements, scope, horizon)

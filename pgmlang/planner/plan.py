@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from pgmlang.base.errors import listing
@@ -92,7 +92,8 @@ class Plan:
             "rejected": self.rejected,
         }
 
-    def __str__(self) -> str:
+    def lines(self) -> list[tuple[str, str]]:
+        """The explanation, each line under its heading; a heading that repeats is left blank."""
         rows = [("simplified", note) for note in self.simplifications]
         for step in self.steps:
             rows.append(("algorithm", f"{step.algorithm}: {step.reason}"))
@@ -111,11 +112,15 @@ class Plan:
             cost = f"{show_seconds(step.predicted_seconds)} and {show_bytes(step.predicted_bytes)}"
             rows.append(("predicted", f"{cost}, of a budget of {show_bytes(self.budget.memory)}"))
         rows += [("not chosen", f"{name}: {why}") for name, why in self.rejected.items()]
-        lines, previous = [self.query], ""
-        for heading, text in rows:
-            start = f"  {heading if heading != previous else '':<12}"
+        return [
+            (now * (now != last), text) for (last, _), (now, text) in pairwise([("", ""), *rows])
+        ]
+
+    def __str__(self) -> str:
+        lines = [self.query]
+        for heading, text in self.lines():
+            start = f"  {heading:<12}"
             lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 16)
-            previous = heading
         return "\n".join(lines)
 
     __repr__ = __str__

@@ -39,7 +39,7 @@ def answer_lines(answer: Answer, graph: FactorGraph) -> list[str]:
         if more := sum(1 for _ in fields):
             blocks.append([f"  ... and {more:,} more"])
             tables.shortened = True
-    footer = [f"  {line}" for line in _footer(answer)]
+    footer = [f"  {line}" for line in footer_lines(answer)]
     if tables.shortened:
         footer.append("  shortened: --json or --output FILE.csv gives every value")
     return [printable(title), *(line for block in [*blocks, footer] for line in ["", *block])]
@@ -108,7 +108,7 @@ class _Tables:
             if position == _GAP:
                 yield [f"... {len(values):,} in all"]
             else:
-                yield [field.element(position), _value(values[position])]
+                yield [field.element(position), shown_value(values[position])]
 
     def _moments(self, fields: Sequence[Field]) -> list[str]:
         headings = list(dict.fromkeys(field.quantity for field in fields))
@@ -131,7 +131,7 @@ class _Tables:
                     rows.append([f"... {draws.shape[1]:,} in all"])
                 else:
                     rows.append(
-                        [one.element(position), *map(_value, draws[:_MOST_DRAWS, position])]
+                        [one.element(position), *map(shown_value, draws[:_MOST_DRAWS, position])]
                     )
         return columns(rows, "<" * len(rows[0]))
 
@@ -160,7 +160,7 @@ def _kind(field: Field) -> str:
     return "draws" if field.quantity == "draw" else "values"
 
 
-def _value(value: Any) -> str:
+def shown_value(value: Any) -> str:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
@@ -168,12 +168,14 @@ def _value(value: Any) -> str:
     return "undefined" if value is None else spell(value)
 
 
-def _footer(answer: Answer) -> Iterator[str]:
+def footer_lines(answer: Answer) -> Iterator[str]:
     for name, total in ("log score", answer.log_score), ("log evidence", answer.log_evidence):
         if total is not None and not math.isnan(total):
             yield f"{name} {round(total, 6) + 0.0:.10g}"
     if answer.bounds is not None and (answer.quality != "exact" or not answer.converged):
-        low, high = (_value(bound) if bound is not None else "unknown" for bound in answer.bounds)
+        low, high = (
+            shown_value(bound) if bound is not None else "unknown" for bound in answer.bounds
+        )
         yield f"proven bounds {low} to {high}"
     how = f"{answer.quality}, by {' and '.join(answer.algorithms)}"
     if "seconds" in answer.diagnostics:

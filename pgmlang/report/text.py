@@ -22,7 +22,7 @@ def columns(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
 
     A table library takes about as long to load and run as the rest of a small query does.
     """
-    cells = [[_shortened(printable(cell)) for cell in row] for row in rows]
+    cells = [[shortened(printable(cell)) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip_longest(*cells, fillvalue="")]
     lines = []
     for row in cells:
@@ -57,7 +57,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _shortened(cell: str) -> str:
+def shortened(cell: str) -> str:
     half = _CELL_CHARACTERS // 2
     return cell if len(cell) <= _CELL_CHARACTERS else f"{cell[: half - 3]}...{cell[-half:]}"
 

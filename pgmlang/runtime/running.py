@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
+AnswerT = TypeVar("AnswerT", bound=Answer)
 Progress: TypeAlias = Callable[[float | None], None]
 
 _WORTH_LIMITING_BLAS = 0.05  # predicted seconds
@@ -121,7 +122,7 @@ def execute(plan: Plan, numbers: Floats, run: Run) -> Answer:
     return answer
 
 
-def insist_converged(answer: Answer) -> Answer:
+def insist_converged(answer: AnswerT) -> AnswerT:
     if answer.converged:
         return answer
     cause = "was interrupted" if answer.diagnostics.get("interrupted") else "has not converged"

@@ -16,7 +16,7 @@ RESERVED = frozenset(
     {"if", "then", "else", "for", "in", "match", "and", "or", "not", "true", "false"}
 )
 QUERY_WORDS = frozenset({"given", "do", "using"})
-_SOFT_KEYWORDS = QUERY_WORDS | {
+SOFT_KEYWORDS = QUERY_WORDS | {
     *("data", "var", "param", "factor", "energy", "require", "observe", "type", "def", "model"),
     *("return", "import", "query", "from", "by"),
 }
@@ -89,7 +89,7 @@ def tokens(text: str, is_query: bool = False) -> Iterator[Token]:
 def _kind_of_word(word: str, text: str, end: int) -> str:
     if word in RESERVED:
         return word
-    if word in _SOFT_KEYWORDS and not _MAKES_A_NAME.match(text, end):
+    if word in SOFT_KEYWORDS and not _MAKES_A_NAME.match(text, end):
         return "WORD"
     return "NAME" if word.isidentifier() else "BAD_NAME"
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pgmlang.base.errors import DataError, listing, near_miss, raise_all
+from pgmlang.base.files import read_text
 from pgmlang.formats.data.cells import Cells, Request
 from pgmlang.formats.data.numerals import quoted
 from pgmlang.formats.data.tables import NamedValues, Table, read_table, table_of
@@ -18,6 +19,7 @@ class Sources:
         self._requests: dict[str, Request] = {}
         self._wanted: set[str] = set()
         self._files: dict[Path, Table | DataError] = {}
+        self._texts: dict[Path, str] = {}
 
     def add_file(self, path: Path) -> None:
         self._given.append(path)
@@ -35,7 +37,14 @@ class Sources:
         """The same inputs, to add more to. Files that were read are not read again."""
         other = Sources()
         other._given, other._files = list(self._given), dict(self._files)
+        other._texts = dict(self._texts)
         return other
+
+    def text(self, path: Path) -> str:
+        """An imported file, as it was when it was first read."""
+        if path not in self._texts:
+            self._texts[path] = read_text(path)
+        return self._texts[path]
 
     def expect(self, requests: Iterable[Request]) -> None:
         """Announce every declaration before fetching any: their names mark a CSV's header."""

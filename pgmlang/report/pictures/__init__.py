@@ -1,0 +1,1 @@
+"""Pictures of answers, models and plans."""
