@@ -1,7 +1,8 @@
 """An answer as tables for people. A large one is summarised."""
 
 import math
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from typing import Any
 
@@ -21,6 +22,13 @@ _MOST_STATES = 16
 _MOST_STATE_COLUMNS = 8
 _MOST_OUTCOMES = 32
 _MOST_DRAWS = 10
+_DIAGNOSTIC_NAMES = {
+    "rhat": "R-hat",
+    "ess": "effective size",
+    "ess_bulk": "effective size",
+    "ess_tail": "in the tails",
+    "mcse": "Monte Carlo error",
+}
 _GAP = -1  # among positions, stands for those left out
 
 
@@ -177,7 +185,21 @@ def footer_lines(answer: Answer) -> Iterator[str]:
             shown_value(bound) if bound is not None else "unknown" for bound in answer.bounds
         )
         yield f"proven bounds {low} to {high}"
+    if answer.quality != "exact":
+        for line in textwrap.wrap(", ".join(_checks(answer.diagnostics)), 96):
+            yield line.replace("\xa0", " ")
     how = f"{answer.quality}, by {' and '.join(answer.algorithms)}"
     if "seconds" in answer.diagnostics:
         how += f", in {show_seconds(answer.diagnostics['seconds'])}"
     yield how if answer.converged else f"NOT CONVERGED, the best so far: {how}"
+
+
+def _checks(diagnostics: Mapping[str, Any]) -> Iterator[str]:
+    """The single numbers that say how far to trust an answer."""
+    for key, value in diagnostics.items():
+        if key != "seconds" and isinstance(value, int | float) and math.isfinite(value):
+            figure = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}"
+            # A no-break space keeps each figure on the line of its name.
+            yield f"{_DIAGNOSTIC_NAMES.get(key, key.replace('_', ' '))} {figure}".replace(
+                " ", "\xa0"
+            )
