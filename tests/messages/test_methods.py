@@ -181,6 +181,16 @@ def test_the_default_is_close_where_bp_is_not(field):
     assert found.diagnostics["disagreement"] >= 0
 
 
+def test_bands_gain_what_larger_regions_would_in_less_memory():
+    field = spins(lattice_edges(9, 9), 2, spread=0.8, fields=0.3)
+    exact = propagation.gbp(field, job()).beliefs
+    loops = propagation.gbp(field, job(regions="loops", tolerance=1e-6))
+    banded = climb(field, job(seconds=5, memory=220_000))
+    assert "bands" in banded.diagnostics["method"]
+    errors = [field.distances(found.beliefs, exact).mean() for found in (banded, loops)]
+    assert errors[0] < errors[1] / 2
+
+
 def test_the_default_admits_a_large_disagreement():
     found = climb(spins(complete_edges(40), 1), job(seconds=0.02))
     assert not found.converged

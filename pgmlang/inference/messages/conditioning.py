@@ -77,7 +77,7 @@ class Approximation:
         return mixture([solution for solution, _ in self.phases(unary, self.tilts, until)])
 
     def conditioned(self, whole: Solution, cases: float, until: float) -> Solution:
-        """Split every case with over one part in `cases` of the weight, while time is left."""
+        """Share about so many `cases` out by weight, splitting while time is left."""
         self._until = until
         return self._split(self.field.unary.copy(), whole, cases, 0)
 
@@ -103,7 +103,7 @@ class Approximation:
         for choice, part in parts if self.meter.left > self._until else ():
             unary[slots] = choice
             share = math.exp(part.log_weight - total) if total > -math.inf else 0.0
-            refined.append(self._split(unary, part, cases * share, depth + 1))
+            refined.append(self._split(unary, part, (cases - 1) * share, depth + 1))
         unary[slots] = own
         return mixture(refined) if refined else whole
 

@@ -299,9 +299,9 @@ def _update(state: _State, rule: _Rule, region: int, stages: int) -> float:
                 most = max(most, marginals[link * entries + entry])
             if most > least:
                 gap = min(most - least, 1.0)
-                # An improbable state that is still moving may yet become probable.
-                weight = 1.0 if mode == MAXIMA else np.exp(min(most, 0.0))
-                change = max(change, gap * max(weight, 1e-3 * (belief[entry] > floor)))
+                # The root favours improbable states, which may be on their way to being probable.
+                weight = 1.0 if mode == MAXIMA else np.exp(min(most, 0.0) / 4)
+                change = max(change, gap * weight)
     if stages & _SCATTER:
         for link in range(len(parents)):
             shift = marginals[link * entries : (link + 1) * entries]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from time import perf_counter
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,11 +22,11 @@ class Meter:
         self.seconds = seconds
         self.spent = 0.0
         self.stopped = False
-        self._started = perf_counter()
+        self._left_at_first = context.seconds_left()
 
     def spend(self, steps: float) -> None:
         if self.context.budget.seconds:
-            self.spent = perf_counter() - self._started
+            self.spent = self._left_at_first - self.context.seconds_left()
         else:
             self.spent += (steps + _STEPS_PER_CALL) * SECONDS_PER_STEP
         try:
@@ -106,6 +105,7 @@ class Sweeper(Protocol):
     def solution(self) -> Solution: ...
 
 
+_NEGLIGIBLE_SHARE = 0.01  # of a mixture's weight, in cases that have not settled
 _PATIENCE, _PROGRESS = 30, 0.85  # sweeps within which the least residual must shrink so far
 
 
@@ -142,7 +142,10 @@ def mixture(parts: Sequence[Solution]) -> Solution:
         beliefs += share * part.beliefs
     doubtful = shares[[not part.converged for part in possible]].sum()
     mixed = replace(
-        possible[logs.argmax()], log_weight=total, beliefs=beliefs, converged=bool(doubtful < 1e-3)
+        possible[logs.argmax()],
+        log_weight=total,
+        beliefs=beliefs,
+        converged=bool(doubtful < _NEGLIGIBLE_SHARE),
     )
     if mixed.bounds is not None:
         low, high = np.logaddexp.reduce([part.bounds or (-np.inf, np.inf) for part in possible])

@@ -103,7 +103,7 @@ class _Step:
             for case in cases:
                 seconds = self.seconds / len(cases)
                 if context.budget.seconds:
-                    seconds = _SHARE_OF_TIME * context.seconds_left() / remaining
+                    seconds = _SHARE_OF_TIME * max(context.seconds_left(), 0) / remaining
                 in_case = alive & whole.holding(enumerated, np.array(case, np.int64))
                 parts.append(self._solve(in_case, Meter(context, seconds)))
                 remaining -= 1
@@ -194,6 +194,7 @@ def _united(parts: list[Solution]) -> Solution:
     """The cases' mixture. One in which no assignment was found leaves it in doubt."""
     unsolved = [part for part in parts if _is_unsolved(part)]
     whole = mixture(unsolved + parts)
+    whole.converged = all(part.converged for part in parts)
     if unsolved and len(parts) > 1:
         whole.converged, whole.bounds = False, (whole.log_weight, math.inf)
     return whole

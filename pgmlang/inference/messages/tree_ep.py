@@ -105,7 +105,7 @@ class _Sites:
 
     def sweep(self, settings: Settings) -> float:
         field, tree, links = self.field, self._tree, self._tree.start[-1]
-        summed = np.bincount(self._source, self._sites, links + len(field.unary))
+        summed = np.bincount(self._source, self._sites, links + len(field.unary)).astype(np.float64)
         whole, joint, conditional = tree.solve(summed[:links], field.unary + summed[links:])
         self._solution = whole
         if whole.log_weight == -math.inf:
