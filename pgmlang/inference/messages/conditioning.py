@@ -93,11 +93,14 @@ class Approximation:
             return whole
         slots = slice(*field.first[merit.argmax() :][:2])
         own = unary[slots].copy()
-        choices = [np.where(np.arange(len(own)) == at, own, -np.inf) for at in range(len(own))]
         parts = []
-        for choice in (choice for choice in choices if choice.max() > -np.inf):
-            unary[slots] = choice
-            parts.append((choice, self.solve(unary)))
+        for state in np.flatnonzero(own > -np.inf):
+            unary[slots] = choice = np.where(np.arange(len(own)) == state, own, -np.inf)
+            part = self.solve(unary)
+            if whole.converged and not part.converged:  # its own estimate can be far too high
+                share = max(beliefs[slots][state], 1e-300)
+                part.log_weight = min(part.log_weight, whole.log_weight + math.log(share))
+            parts.append((choice, part))
         total = np.logaddexp.reduce([part.log_weight for _, part in parts])
         refined = []
         for choice, part in parts if self.meter.left > self._until else ():

@@ -269,8 +269,13 @@ class _Climb:
         join = self._rung("buckets", buckets.regions, cautious(_JOIN, buckets.regions), 0.5)
         if buckets.whole:
             return [join, join]
+        if self._gap(join.solution, bethe.solution).within(_AGREED):
+            self._condition(bethe, 0.3)  # both may be locked in one mode, which this would show
+            if self._gap(join.solution, bethe.solution).within(_AGREED):
+                return [join, bethe]
         self._condition(join, 0.65)
-        self._condition(bethe, 1.0)
+        if bethe.cases == 1:
+            self._condition(bethe, 1.0)
         bethe.moved *= 2  # its errors are the more stubborn
         return sorted([join, bethe], key=lambda rung: (rung.moved, rung.residual))
 
