@@ -201,7 +201,8 @@ def _weigh_each(
 def propose(problem: Problem, request: Request) -> Step | str:
     if request.options.get("proposal"):
         return with_proposal(problem, request)
-    posterior, names = summed_out(problem.derived(Posterior.of), _MOST_SUMMED_STATES)
+    whole = problem.derived(Posterior.of)
+    posterior, names = summed_out(whole, _MOST_SUMMED_STATES, whole.free)
     discrete = posterior.free & ~posterior.continuous
     if discrete.any() or not posterior.free.any() or len(problem.given.sometimes):
         reason = "the model's own laws are the proposal, as no continuous density is left to fit"

@@ -11,17 +11,17 @@ from pgmlang.distributions.definition import lgamma, log, total
 from pgmlang.distributions.exponential import BETA, DIRICHLET
 from pgmlang.expr.build import apply, build, constant, gather, loop_over, reduce, select
 from pgmlang.expr.build import with_variables as replaced
-from pgmlang.expr.nodes import Expr, Random, Stack, Symbol
+from pgmlang.expr.nodes import Expr, Stack, Switch, Symbol
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.inference.nonlinear.stages import items
 from pgmlang.inference.particles.layout import Belief, Layout
 from pgmlang.inference.particles.slices import law_of
 from pgmlang.inference.particles.split import Part
 from pgmlang.inference.particles.writing import ParticleWriter
 from pgmlang.views.chain import Slice
-from pgmlang.views.chain.terms import rewriter
+from pgmlang.views.chain.terms import Rewrite, rewriter
 from pgmlang.views.conjugate.inlining import unchecked
 from pgmlang.views.conjugate.polynomials import NotConjugate, Polynomial
+from pgmlang.views.conjugate.reading import all_alike, split_read
 from pgmlang.views.conjugate.view import conjugate_view
 
 Numbers = Callable[[Expr], Expr]  # from a position
@@ -38,19 +38,28 @@ class Conjugate:
         self.length = self.variable.shape[-1] if self.family is DIRICHLET else 1  # of one draw
         self.rows = range(cells[0], cells[0] + self.size)
         self.nodes = [kind.nodes[cell] for cell in cells]
-        self.restored = rewriter(lambda node, _: self._restore(node))
+        self.restored = rewriter(self._restore)
 
-    def _restore(self, node: Expr) -> Expr | None:
-        """Cells as the part of the variable that they are."""
-        cells = items(node) if isinstance(node, Stack | Random) and node.random else [node]
-        if cells[0] not in self.nodes:
+    def _restore(self, node: Expr, visit: Rewrite) -> Expr | None:
+        """Cells as the part of the variable that they are, so that a simplex is seen whole."""
+        if node in self.nodes:
+            place = position_in(self.variable.shape, self.nodes.index(node))
+            return gather(self.variable.node, list(map(constant, place)))
+        if not isinstance(node, Stack | Switch) or not node.random:
             return None
-        first, shape = self.nodes.index(cells[0]), self.variable.shape
-        outer = len(shape) - len(node.shape)
-        whole = node.shape == shape[outer:] and first % len(cells) == 0
-        if not whole or cells != self.nodes[first : first + len(cells)]:
+        parts = [split_read(visit(part)) for part in getattr(node, "branches", node.children)]
+        if any(base is not self.variable.node for base, _ in parts):
             return None
-        return gather(self.variable.node, list(map(constant, position_in(shape, first)[:outer])))
+        indices = parts[0][1]
+        for axis in range(len(indices) - 1 if isinstance(node, Stack) else 0, len(indices)):
+            before, after = indices[:axis], indices[axis + 1 :]
+            places = ((*before, constant(k), *after) for k in range(self.variable.shape[axis]))
+            if len(parts) == self.variable.shape[axis] and all(
+                all_alike(place, own) for place, (_, own) in zip(places, parts, strict=True)
+            ):
+                chosen = [visit(node.selector)] if isinstance(node, Switch) else []
+                return gather(self.variable.node, [*before, *chosen, *after])
+        return None
 
     def _of_draw(self, numbers: Numbers, draw: Expr, statistic: int = 0) -> Expr:
         first = statistic * self.size + draw * self.length

@@ -43,8 +43,7 @@ class Kalman:
     """One step from the `old` belief to the `new`, given every sampled cell.
 
     A *line* is an old cell or an output of a term. For each output, `function` writes its offset,
-    its slopes on the lines and its loadings on the noises; and then the values that are observed.
-    Sampled cells that were `drawn` are conditioned on first, and add no weight.
+    its slopes on the lines and its loadings on the noises. Sampled cells that were `drawn` are conditioned on first, and add no weight.
     """
 
     def __init__(
@@ -68,13 +67,11 @@ class Kalman:
         self.uncounted = sum(lines[at] in drawn for at in readings)
         self.noises = sum(len(items(term.target)) for term in terms if term.law and term.target)
         self.shape = len(targets), 1 + len(lines) + self.noises
-        matrix = writer.window("result", len(readings), self.shape)
+        matrix = writer.window("result", 0, self.shape)
         symbols = {node: Symbol("", kind="real") for node in lines if node in own}
         columns = {symbol: 1 + lines.index(node) for node, symbol in symbols.items()}
         row, noise = 0, 1 + len(lines)
         with writer.particles():
-            for number, at in enumerate(readings):
-                writer.assign(writer.window("result", number, ()), writer.placed(lines[at]))
             for output in map(_output, terms):
                 mean = replaced(output.mean, symbols)
                 origin = dict.fromkeys(columns, constant(0.0))
@@ -86,6 +83,8 @@ class Kalman:
                 if output.root:
                     _put(writer, matrix, row, noise, stretch(output.root, mean.shape * 2))
                 row, noise = row + count, noise + count * bool(output.root)
+        # Where each reading's value is: in a particle's row, or at `-1 - place` in the frame.
+        self.places = np.array([writer.place_of(lines[at]) for at in readings], np.int64)
         self.function = writer.finish()
         self.read = np.array(writer.rows_read(), np.int64)
         self.cells = np.array(self.new.cells, np.int64)
@@ -99,7 +98,7 @@ class Kalman:
             drive(
                 _advance, count * self.work, self.function, np.empty(self.function.work_size),
                 NO_STREAM, frame, numbers, numbers.ravel(), count, self.read,
-                np.zeros(readings + math.prod(self.shape)), *self.shape,
+                self.places, np.zeros(math.prod(self.shape)), *self.shape,
                 self.last[: readings + len(cells)], self.uncounted, self.old.first,
                 len(self.old.cells), self.new.first, cells, row,
             )  # fmt: skip
@@ -115,13 +114,11 @@ def _put(writer: ParticleWriter, matrix: Random, row: int, column: int, value: E
 
 
 @inner
-def _compose(
-    result: Floats, readings: int, old: int, last: Ints, lines: Floats, out: Floats
-) -> None:
+def _compose(result: Floats, old: int, last: Ints, lines: Floats, out: Floats) -> None:
     """Put each of the `last` lines in terms of 1, the old cells and the noises alone."""
     width, noises = len(lines) + lines.shape[1] - old, lines.shape[1] - 1 - old
     for line in range(old, len(lines)):
-        at = readings + (line - old) * width
+        at = (line - old) * width
         lines[line, 0] = result[at]
         for column in range(old):
             lines[line, 1 + column] = 0.0
@@ -147,6 +144,7 @@ def _advance(
     flat: Floats,
     count: int,
     read: Ints,
+    places: Ints,
     result: Floats,
     outputs: int,
     width: int,
@@ -179,15 +177,17 @@ def _advance(
             changed = changed or numbers[read[at], particle] != numbers[read[at], particle - 1]
         if changed:
             sound = invoke(function, shifted(flat, particle), frame, result, work, stream, 1)
-            _compose(result, readings, old, last, lines, wide)
+            _compose(result, old, last, lines, wide)
             for row in range(rows):
                 offset[row] = lines[last[row], 0]
                 for column in range(old):
                     transition[row, column] = lines[last[row], 1 + column]
                 for column in range(rows):
                     noise[row, column] = wide[row, column]
-            for row in range(readings):
-                values[row] = result[row]
+        for row in range(readings):
+            value = frame[-1 - places[row]] if places[row] < 0 else numbers[places[row], particle]
+            changed |= places[row] >= 0 and value != values[row]
+            values[row] = value
         at = old_first + old
         for row in range(old):
             changed |= mean[row] != numbers[old_first + row, particle]

@@ -87,6 +87,15 @@ class ParticleWriter(Writer):
         place, amount = self.array(target), self.cast(self.value(self.placed(value)), "real")
         self.emit(f"{place.array}[{place.offset.text}] += {amount.text}")
 
+    def place_of(self, scalar: Expr) -> int:
+        """A cell's row, or -1 less the column of an element of a feed."""
+        if isinstance(scalar, Random):
+            return scalar.first
+        column = self.array(self.placed(scalar)).offset.number
+        if column is None:
+            raise NotApplicable("the steps observe different elements")
+        return -1 - int(column)
+
     def present(self, scalar: Expr) -> Expr:
         """Whether an element of a feed has a value at this step."""
         place = self.array(self.placed(scalar))
