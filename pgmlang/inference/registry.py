@@ -18,6 +18,7 @@ from pgmlang.inference import (
     particles,
     sampling,
     search,
+    variational,
 )
 from pgmlang.inference.algorithm import Algorithm, Option, Records
 
@@ -39,6 +40,7 @@ DEFAULTS: Records = (
     *particles.DEFAULTS,
     *gaussian.DEFAULTS,
     *expectation.DEFAULTS,
+    *variational.DEFAULTS,
     *gibbs.DEFAULTS,
     *sampling.DEFAULTS,
 )
@@ -52,6 +54,7 @@ ALGORITHMS: Records = (
     *messages.APPROXIMATE,
     *expectation.APPROXIMATE,
     *nonparametric.APPROXIMATE,
+    *variational.APPROXIMATE,
     *optimisation.APPROXIMATE,
     *particles.APPROXIMATE,
     *gibbs.APPROXIMATE,

@@ -1,0 +1,40 @@
+"""Variational Bayes by message passing, and EM with an approximate E-step."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from pgmlang.inference.algorithm import Algorithm, Deferral, Option, Records, Request, lazily
+
+if TYPE_CHECKING:
+    from pgmlang.inference.problem import Problem
+
+_FEW_ELEMENTS = 5000  # below this, sampling is never too slow to be worth its accuracy
+
+OPTIONS = (
+    Option("iterations", int, 5000, "the most sweeps from one start", 1),
+    Option("tolerance", float, 1e-9, "stop when this share of the bound is left to gain", 0),
+    Option("restarts", int, None, "starts beyond the first; by default, up to 7 if they help", 0),
+)
+
+_VMP: Algorithm[Any, Any] = Algorithm(
+    "vmp",
+    "variational",
+    "conjugate models with gates and linear nodes, and logistic or Poisson terms",
+    "a lower bound on the log evidence, at a local peak; variances are understated",
+    frozenset({"marginal", "joint", "expect", "evidence", "sample"}),
+    lazily(f"{__name__}.step", "propose"),
+    OPTIONS,
+    reads="graph",
+)
+
+
+def _propose_default(problem: "Problem", request: Request) -> Any:
+    if problem.graph.element_count < _FEW_ELEMENTS or problem.graph.tables is not None:
+        return Deferral("the data are few enough to sample")
+    return lazily(f"{__name__}.step", "propose_default")(problem, request)
+
+
+APPROXIMATE: Records = (_VMP,)
+DEFAULTS: Records = (
+    replace(_VMP, propose=_propose_default, questions=_VMP.questions - {"evidence"}),
+)

@@ -1,0 +1,134 @@
+"""Sweeps to convergence, from several starts."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats
+from pgmlang.inference.context import Context, OutOfTime
+from pgmlang.inference.variational.approximation import Approximation, State
+from pgmlang.inference.variational.binding import HUGE
+from pgmlang.inference.variational.factors import Improper
+from pgmlang.inference.variational.form import Form
+from pgmlang.inference.variational.starts import start
+
+_ROUGH = 1e-6  # the tolerance at which starts are compared
+_LEAST_SWEEPS = 3
+_PRECISE = 1e-9  # rounding in the bound, for each element, beyond which means become the origin
+_USABLE = 1e-4
+_MOST_MOVES_OF_ORIGIN = 4
+
+
+@dataclass
+class Climb:
+    """One start's progress. `bounds` has the bound after each sweep."""
+
+    bounds: list[float] = field(default_factory=list)
+    rounding: float = 0.0
+    converged: bool = False
+    out_of_time: bool = False
+    state: State = ()
+
+    @property
+    def bound(self) -> float:
+        """-inf while the approximation gives some chance to what is impossible."""
+        return self.bounds[-1] if self.bounds[-1] > -math.sqrt(HUGE) else -math.inf
+
+    def run(self, fit: Approximation, sweeps: int, tolerance: float) -> "Climb":
+        """Go on from where `fit` is, up to `sweeps` in all."""
+        self.converged = False
+        try:
+            while len(self.bounds) < sweeps and not self.converged:
+                fit.sweep()
+                bound, self.rounding = fit.bound()
+                self.bounds.append(bound)
+                self.state = fit.state
+                self.converged = self._left() < tolerance * (1 + abs(bound))
+                fit.context.checkpoint()
+        except OutOfTime:
+            if not self.bounds:
+                raise
+            self.out_of_time = not self.converged
+        return self
+
+    def _left(self) -> float:
+        """What is still to gain, if the gains go on shrinking as they do now."""
+        if len(self.bounds) < _LEAST_SWEEPS:
+            return math.inf
+        earlier, gain = np.diff(self.bounds[-3:]).tolist()
+        if gain <= self.rounding:
+            return 0.0
+        return float(gain * earlier / (earlier - gain)) if gain < earlier else math.inf
+
+
+@dataclass
+class Outcome:
+    fit: Approximation  # at the best climb's end
+    best: Climb
+    ends: list[float]  # the bound that each start reached
+
+    @property
+    def is_precise(self) -> bool:
+        return (
+            self.best.rounding <= _USABLE * self.fit.form.free.size or self.best.bound == -math.inf
+        )
+
+
+def ascend(form: Form, numbers: Floats, options: Mapping[str, Any], context: Context) -> Outcome:
+    """The best of `restarts + 1` climbs.
+
+    Squares of values that are far from 0 cancel. If that costs digits, the climb goes on with the
+    means that it has found as the origin.
+    """
+    sweeps, tolerance, ends = options["iterations"], options["tolerance"], list[float]()
+    for moves in range(_MOST_MOVES_OF_ORIGIN + 1):
+        fit = Approximation(form, numbers, context)
+        can_move = moves < _MOST_MOVES_OF_ORIGIN and any(u.is_gaussian for u in form.unknowns)
+        try:
+            if moves:
+                start(fit, context.generator(0), clustered=False, jitter=0.0)
+                best = Climb().run(fit, sweeps, tolerance)
+            else:
+                best = _best_climb(fit, options, ends)
+            is_precise = best.rounding <= _PRECISE * len(numbers) or best.bound == -math.inf
+            if is_precise or best.out_of_time or not can_move:
+                break
+        except Improper:
+            if not can_move or not all(factor.natural for factor in fit.factors):
+                raise
+        form = _centred(fit)
+    return Outcome(fit, best, ends)
+
+
+def _best_climb(fit: Approximation, options: Mapping[str, Any], ends: list[float]) -> Climb:
+    sweeps, tolerance, restarts = options["iterations"], options["tolerance"], options["restarts"]
+    best = None
+    for number in range(restarts + 1):
+        try:
+            start(fit, fit.context.generator(number), clustered=number % 2 == 0)
+            climb = Climb().run(fit, sweeps, max(tolerance, _ROUGH) if restarts else tolerance)
+        except OutOfTime:
+            if best is None:
+                raise
+            break
+        ends.append(climb.bound)
+        best = climb if best is None or climb.bounds[-1] > best.bounds[-1] else best
+        if climb.out_of_time:
+            break
+    assert best
+    if restarts or best.out_of_time:
+        fit.restore(best.state)
+    if restarts and tolerance < _ROUGH and not best.out_of_time:
+        best.run(fit, sweeps, tolerance)
+    return best
+
+
+def _centred(fit: Approximation) -> Form:
+    form, centres = fit.form, fit.form.centres.copy()
+    for factor in fit.factors:
+        if factor.unknown.is_gaussian:
+            centres[factor.variable.ids] += factor.summary()[0]
+    return Form(form.graph, form.free, form.observed, centres)
