@@ -80,6 +80,7 @@ class Program:
     """A chain's moves as `run_move` takes them: a row for each."""
 
     def __init__(self, moves: list[Move], compiled: bool) -> None:
+        self._made_from = moves, compiled
         self._tables = [function_table(move.functions, compiled) for move in moves]
         rows = [
             (move.kernel, table, move.reals, move.ints, move.memory, move.marks)
@@ -89,6 +90,9 @@ class Program:
         if compiled:
             packed = [[_address(row[0]), *_extents(*row[1:])] for row in rows]
             self.rows = np.array(packed, np.int64).reshape(len(moves), 1 + 2 * len(_KINDS))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, self._made_from  # addresses mean nothing in another process
 
 
 _KINDS = np.int64, np.float64, np.int64, np.float64, np.int64

@@ -30,6 +30,7 @@ _MOST_STEPS = 1e11  # about a minute, when the user sets no limit
 _MOST_DRAWS = 4_000_000
 _MOST_DRAWS_APART = 100_000
 _MOST_GROWTH = 4
+_STEPS_IN_A_ROUND = 2e8
 
 
 @dataclass
@@ -94,12 +95,12 @@ class _Chains:
         self._warm_up(self.warmup)
         while True:
             self._sample(math.ceil(draws / len(self.chains)))
-            verdict = self._judge()
+            verdict = self._judge(hasty=not self.fixed)
             affordable = self._affordable(verdict)
             if affordable > draws and self._rewarms(verdict, draws):
                 continue
             if self.fixed or not verdict.advice or verdict.hopeless or affordable < 1.1 * draws:
-                return verdict
+                return self._judge() if verdict.partial else verdict
             growth = min(max(1.15 * verdict.shortfall, 1.3), _MOST_GROWTH)
             draws = int(min(growth * draws, affordable))
 
@@ -108,6 +109,8 @@ class _Chains:
         most = _MOST_DRAWS_APART if verdict.apart else max(_MOST_DRAWS, 100 * self.rule.size)
         if self.context.budget.seconds:
             return most if verdict.apart else math.inf
+        if verdict.shortfall < _MOST_GROWTH and verdict.diagnostics["draws"] < 3 * FIRST_DRAWS:
+            return most  # so nearly done that the end is worth any cost
         left = _MOST_STEPS - sum(chain.steps for chain in self.chains)
         each = np.mean([chain.sweep_steps for chain in self.chains])
         return float(min(most, verdict.diagnostics["draws"] + left / each))
@@ -121,35 +124,34 @@ class _Chains:
             self._warm_up(2 * self.warmup)
             return True
         sweeps = draws // len(self.chains)
-        if verdict.shortfall > _MOST_GROWTH and not verdict.hopeless and self.warmed < sweeps:
+        slow = verdict.shortfall > _MOST_GROWTH and not verdict.hopeless and self.warmed < sweeps
+        if slow or (verdict.early and self.warmed < _MOST_GROWTH * sweeps):
             self._warm_up(2 * sweeps)
             return True
         return False
 
-    def _each(self, work: Callable[[Chain, Tally], None]) -> None:
-        pairs = zip(self.chains, self.tallies, strict=True)
-        for _ in self.context.map(lambda pair: work(*pair), pairs):
-            pass
-
     def _warm_up(self, sweeps: int) -> None:
-        for _ in self.context.map(
-            partial(Chain.warm_up, sweeps=sweeps, context=self.context), self.chains
-        ):
-            pass
-        memory, count = self.context.budget.memory, len(self.chains)
-        self.tallies = [Tally(self.watch, memory, count) for _ in self.chains]
-        self.warmed += sweeps
+        """Under a time limit it takes half of what is left, so that there are draws to show."""
+        context, count = self.context, len(self.chains)
+        seconds = context.seconds_left() / 2 / math.ceil(count / context.budget.threads)
+        list(context.map(lambda chain: chain.warm_up(sweeps, context, seconds), self.chains))
+        self.tallies = [Tally(self.watch, context.budget.memory, count) for _ in self.chains]
+        self.warmed = min(chain.warmed for chain in self.chains)
 
     def _sample(self, sweeps: int) -> None:
-        """In rounds of about a second, so that a stop finds the chains level."""
+        """In short rounds, so that a stop finds the chains level."""
         each = max(chain.sweep_steps for chain in self.chains)
-        stride = max(int(5e8 / each), 1)
+        stride = max(int(_STEPS_IN_A_ROUND / each), 1)
         for goal in [*range(self.tallies[0].draws + stride, sweeps, stride), sweeps]:
-            self._each(lambda chain, tally: chain.sample(goal, tally, self.context))  # noqa: B023
+            advance = partial(self._advance, goal)
+            list(self.context.map(advance, range(len(self.chains))))
 
-    def _judge(self) -> Verdict:
+    def _advance(self, sweeps: int, number: int) -> None:
+        self.chains[number].sample(sweeps, self.tallies[number], self.context)
+
+    def _judge(self, hasty: bool = False) -> Verdict:
         counts: Counter[str] = Counter()
         for chain in self.chains:
             for move in chain.moves:
                 counts.update(move.counts())
-        return judge(Summary(self.tallies), dict(counts), self.rule)
+        return judge(Summary(self.tallies), dict(counts), self.rule, hasty)

@@ -1,5 +1,6 @@
 """Which blocks make up the sweep: for `hmc`, for `metropolis`, and when nobody says."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -81,7 +82,8 @@ def _scales(posterior: Posterior) -> tuple[Bools, float]:
         if effects and isinstance(draw.law, Simple) and draw.law.distribution.name in _NORMALS:
             own = _behind(posterior, [draw.law.arguments[-1]]) & posterior.continuous
             if own.any():
-                scales, fewest = scales | own, min(fewest, effects / own.sum())
+                count = own.sum() if draw.law.arguments[-1].free else math.prod(draw.law.shape)
+                scales, fewest = scales | own, min(fewest, effects / count)
     return scales, fewest
 
 

@@ -9,7 +9,7 @@ from pgmlang.expr.build import same_number
 from pgmlang.graph.families import Definition, Family, Weight, defined_elements, restricted
 from pgmlang.graph.surgery import pruned
 from pgmlang.inference.problem import Problem
-from pgmlang.inference.sampling.posterior import Posterior, only
+from pgmlang.inference.sampling.posterior import Posterior, only, within_turns
 from pgmlang.views.conjugate.inlining import Inliner
 from pgmlang.views.density.rows import mapped, target_of
 
@@ -38,6 +38,11 @@ def inlined(problem: Problem) -> Posterior:
             later.append(restricted(family, ~seen))
     graph = replace(graph, families=tuple(families))
     return Posterior(graph, posterior.observed, posterior.free, tuple(later))
+
+
+def one_turn(posterior: Posterior) -> Posterior:
+    """With each unknown angle required to lie within half a turn of its mean."""
+    return replace(posterior, graph=within_turns(posterior.view, posterior.free).graph)
 
 
 def needed(problem: Problem, posterior: Posterior) -> tuple[Family, ...]:

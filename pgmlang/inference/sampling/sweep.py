@@ -36,19 +36,28 @@ class Chain:
         self.state = state
         self.stream = streams(generator, 1)[0]
         self.moves = [block.start(state, generator) for block in blocks]
+        self.warmed = 0  # sweeps
         self.steps = 0.0  # the operations so far
         self.sweep_steps = sum(block.steps for block in blocks) + 1.0
         self._compiled = not policy.interprets(np.inf)
         self._program = Program(self.moves, self._compiled)
 
-    def warm_up(self, sweeps: int, context: Context) -> None:
-        lengths = windows(sweeps)
-        for number, length in enumerate(lengths, 1):
-            while length:
-                length -= len(self.advance(length, NO_INTS, warming=True))
-                context.checkpoint()
-            for move in self.moves:
-                move.tune(self.state, last=number == len(lengths))
+    def warm_up(self, sweeps: int, context: Context, seconds: float = np.inf) -> None:
+        """It is cut short after about `seconds`."""
+        *growing, closing = windows(sweeps)
+        left = context.seconds_left() if seconds < np.inf else 0.0
+        for length in growing:
+            if not self._window(length, context, left - 0.8 * seconds, last=False):
+                break
+        self._window(closing, context, left - seconds, last=True)
+
+    def _window(self, length: int, context: Context, seconds_to_leave: float, last: bool) -> bool:
+        while length and context.seconds_left() > seconds_to_leave:
+            length -= len(self.advance(length, NO_INTS, warming=True))
+            context.checkpoint()
+        for move in self.moves:
+            move.tune(self.state, last)
+        return not length
 
     def sample(self, sweeps: int, tally: Tally, context: Context) -> None:
         """Go on until the tally has this many draws."""
@@ -64,6 +73,7 @@ class Chain:
         given = self._program.rows, self.state, self.stream, warming, elements, recorded
         done, steps = _sweep.sized(np.inf)(*given)
         self.steps += steps
+        self.warmed += done * warming
         self.sweep_steps = steps / done
         return recorded[:done]
 

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.inference.sampling.diagnostics import FEWEST_DRAWS, diagnose
 from pgmlang.inference.sampling.readout import NO_HITS
 from pgmlang.inference.sampling.tally import Summary
 
 MOST_DIVERGENT = 0.002  # the share of draws
 _RUNAWAY = 1e100
+_SLOWEST = 4  # columns, chosen by how far they move in the last `_GLANCE` draws
+_GLANCE = 250
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,12 @@ class Verdict:
     shortfall: float = 1.0  # by what factor the draws are likely to have to grow
     apart: bool = False  # the chains are in different places
     hopeless: bool = False
+    partial: bool = False  # only the slowest columns were examined, and they fall short
+    early: bool = False  # a chain was still on its way in when its first draws were kept
 
 
-def judge(summary: Summary, counts: dict[str, float], rule: Rule) -> Verdict:
+def judge(summary: Summary, counts: dict[str, float], rule: Rule, hasty: bool) -> Verdict:
+    """A `hasty` verdict looks no further once it knows that the chains must go on."""
     tallies = summary.tallies
     draws = sum(tally.draws for tally in tallies)
     verdict = Verdict(
@@ -47,7 +53,8 @@ def judge(summary: Summary, counts: dict[str, float], rule: Rule) -> Verdict:
         return verdict
     watch = tallies[0].watch
     if len(watch.sizes):
-        _judge_mixing(summary, rule, verdict)
+        with np.errstate(all="ignore"):
+            _examine(summary, rule, verdict, hasty)
     guards = np.arange(len(watch.sizes) - watch.guards, len(watch.sizes))
     if len(lost := guards[~(np.abs(summary.mean[guards]) + summary.sd[guards] < _RUNAWAY)]):
         verdict.advice, verdict.hopeless = f"{watch.name(lost[0])} runs off; {_IMPROPER}", True
@@ -65,17 +72,30 @@ def judge(summary: Summary, counts: dict[str, float], rule: Rule) -> Verdict:
 _IMPROPER = "the posterior may be improper: give it a prior with `~`"
 
 
-def _judge_mixing(summary: Summary, rule: Rule, verdict: Verdict) -> None:
-    watch, traces = summary.tallies[0].watch, [tally.trace()[0] for tally in summary.tallies]
+def _examine(summary: Summary, rule: Rule, verdict: Verdict, hasty: bool) -> None:
+    traces = [tally.trace()[0] for tally in summary.tallies]
     length = min(trace.shape[1] for trace in traces)
-    with np.errstate(all="ignore"):
-        found = diagnose(np.stack([trace[:, :length] for trace in traces], axis=1))
-        rhat = _plain_rhat(summary)
-    rhat[summary.traced] = np.nan_to_num(found.rhat, nan=np.inf, posinf=np.inf)
+    draws = np.stack([trace[:, :length] for trace in traces], axis=1)
+    real = summary.tallies[0].watch.sizes[summary.traced] == 0
+    verdict.early = bool((_start_outside(draws) & real).any())
+    if hasty and len(draws) > 4 * _SLOWEST:
+        jumps = np.diff(draws[..., -_GLANCE:]).std(axis=(1, 2)) / summary.sd[summary.traced]
+        slowest = jumps.argsort()[:_SLOWEST]
+        _judge_mixing(summary, draws[slowest], summary.traced[slowest], rule, verdict)
+        verdict.partial = bool(verdict.advice)
+    if not verdict.partial:
+        _judge_mixing(summary, draws, summary.traced, rule, verdict)
+
+
+def _judge_mixing(
+    summary: Summary, draws: Floats, traced: Ints, rule: Rule, verdict: Verdict
+) -> None:
+    watch, found, rhat = summary.tallies[0].watch, diagnose(draws), _plain_rhat(summary)
+    rhat[traced] = np.nan_to_num(found.rhat, nan=np.inf, posinf=np.inf)
     size = np.full(len(rhat), np.inf)
-    size[summary.traced] = np.minimum(found.ess_bulk, found.ess_tail)
+    size[traced] = np.minimum(found.ess_bulk, found.ess_tail)
     asked = np.arange(len(rhat)) < len(rhat) - watch.guards
-    if (shown := asked[summary.traced]).any():
+    if (shown := asked[traced]).any():
         verdict.diagnostics |= {
             "rhat": float(rhat[asked].max()),
             "ess_bulk": float(found.ess_bulk[shown].min()),
@@ -106,7 +126,15 @@ def _judge_mixing(summary: Summary, rule: Rule, verdict: Verdict) -> None:
         )
 
 
-def _plain_rhat(summary: Summary) -> Any:
+def _start_outside(draws: Floats) -> Bools:
+    """Ranks hide a few stray draws at the start of a chain, but the moments do not."""
+    late = draws[..., draws.shape[2] // 2 :]
+    low, high = late.min(axis=(1, 2)), late.max(axis=(1, 2))
+    margin, first = (high - low) / 5, draws[..., 0].T
+    return np.asarray(((first < low - margin) | (first > high + margin)).any(axis=0))
+
+
+def _plain_rhat(summary: Summary) -> Floats:
     """From each chain's moments, for the columns whose draws are not kept."""
     within = summary.variances.mean(axis=0)
     between = summary.means.var(axis=0, ddof=min(1, len(summary.means) - 1))
