@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pgmlang.api.given import Names
 from pgmlang.api.program import Program, checked_seed
-from pgmlang.base.errors import Error, FixedValue, ModelError
+from pgmlang.base.errors import Error, FixedValue, ModelError, OptionError
 from pgmlang.base.files import format_suffix, read_text
 from pgmlang.base.source import Source
 from pgmlang.formats import networks
@@ -24,6 +24,7 @@ from pgmlang.runtime.budgets import budget_of
 from pgmlang.runtime.running import Progress
 
 if TYPE_CHECKING:
+    from pgmlang.api.fitting import Fitting
     from pgmlang.api.stream import Stream
     from pgmlang.report.comparison import Comparison
     from pgmlang.report.explanation import Explanation
@@ -35,6 +36,8 @@ _REMEMBERED = 256  # texts of queries and lists of names
 
 class Model:
     """A model with its data. Made by `load` or `loads`; it never changes."""
+
+    _learnt: tuple[FactorGraph, Answer] | None = None  # the fit that made it, and of what
 
     def __init__(
         self,
@@ -56,7 +59,13 @@ class Model:
 
     def run(self, given: Mapping[str, Any] | None = None, **options: Any) -> dict[str, Answer]:
         """The answers to the file's queries, by name, or by text where they have none."""
-        return {q.name or q.text: self.query(q, given, **options) for q in self.queries}
+        using = options.pop("using", None)
+        return {
+            q.name or q.text: self.query(
+                q, given, using=meant_for(q, self.queries, using), **options
+            )
+            for q in self.queries
+        }
 
     def query(
         self,
@@ -109,6 +118,7 @@ class Model:
         time: str | float | None = None,
         threads: int | None = None,
         seed: int | None = None,
+        scheduler: Any = None,
         runs: int = _EXPECTED_RUNS,
         progress: Progress | None = None,
     ) -> Program:
@@ -116,10 +126,82 @@ class Model:
 
         `using` names an algorithm, with its options. `memory` ("2GB", or bytes), `time` ("20s", or
         seconds) and `threads` are budgets. `runs` is how often the plan is expected to run, and
-        `progress` is called with the fraction done, or None, during long work.
+        `progress` is called with the fraction done, or None, during long work. A `scheduler` is a
+        Dask client or address, to whose workers rows, chains, restarts and cases are sent.
         """
-        model, query = self.prepared(query, using)
-        return Program(model, query, given, budget_of(memory, time, threads), seed, runs, progress)
+        budget = budget_of(memory, time, threads)
+        model, asked = self.prepared(query, using)
+        if asked.question == "fit" or self.has_params:
+            from pgmlang.api.fitting import FitProgram, is_learner
+
+            if asked.question == "fit":
+                return FitProgram(model, asked, budget, seed, progress)
+            fit = self.fitting.query
+            if using and is_learner(asked.using):
+                fit, asked = replace(fit, using=asked.using), self.prepared(query, None)[1]
+            fitted = self.fitting.fitted(FitProgram(self, fit, budget, seed, progress))
+            model, asked = fitted.restated(asked)
+        return Program(model, asked, given, budget, seed, runs, progress)
+
+    def fit(
+        self,
+        rows: Any = None,
+        *,
+        using: str | None = None,
+        memory: str | float | None = None,
+        time: str | float | None = None,
+        threads: int | None = None,
+        seed: int | None = None,
+        progress: Progress | None = None,
+    ) -> "Model":
+        """This model with its params learnt and fixed. Each of any `rows` is one case.
+
+        A network file's params are its tables. The new model has `fit_answer` and `save`.
+        """
+        from pgmlang.api.fitting import FitProgram, cases_in, with_parameters
+
+        query, budget = (
+            self.prepared(self.fitting.query, using)[1],
+            budget_of(memory, time, threads),
+        )
+        cases = None if rows is None else cases_in(rows, self)
+        answer = FitProgram(self, query, budget, seed, progress, cases).run()
+        fitted = with_parameters(self, answer.parameters or {})
+        fitted._learnt = self.graph, answer
+        return fitted
+
+    @property
+    def fit_answer(self) -> Answer | None:
+        """The answer to `fit()`, if `fit` made this model."""
+        return self._learnt[1] if self._learnt else None
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write what `fit` learnt: a .json file of params, or a network in any format."""
+        from pgmlang.api.fitting import save
+
+        if not self._learnt:
+            raise OptionError("this model has no fit to save", hint="use model.fit().save(path)")
+        save(*self._learnt, Path(path))
+
+    @cached_property
+    def has_params(self) -> bool:
+        """Whether any are still to be fitted."""
+        return any(variable.role == "param" for variable in self.graph.variables)
+
+    @cached_property
+    def fitting(self) -> "Fitting":
+        from pgmlang.api.fitting import Fitting
+
+        return Fitting(self)
+
+    def restated(self, query: Query) -> tuple["Model", Query]:
+        """As `prepared`, for a query that was read for this model with other data."""
+        model, own = self.prepared(query.text, None)
+        return model, replace(own, name=query.name, using=query.using, span=query.span)
+
+    @staticmethod
+    def of_network(graph: FactorGraph) -> "Model":
+        return _network(graph, Sources())
 
     def stream(
         self,
@@ -136,7 +218,8 @@ class Model:
         from pgmlang.api.stream import Stream
 
         request = Request(query, using, given or {}, budget_of(memory, None, threads))
-        return Stream(self, request, checked_seed(seed))
+        model = self.fit(memory=memory, threads=threads, seed=seed) if self.has_params else self
+        return Stream(model, request, checked_seed(seed))
 
     def length_name(self) -> str | None:
         """The size that counts the steps, if data bind it: that of the observations, at best."""
@@ -219,6 +302,8 @@ class _AwaitingData(Model):
             raise self._error.with_traceback(None)
         raise AttributeError(name)
 
+    has_params = False  # with no data, there is nothing to fit them to
+
     def length_name(self) -> str:
         return self._size
 
@@ -227,6 +312,15 @@ class _AwaitingData(Model):
 
     def __repr__(self) -> str:
         return f"<Model that awaits its data, or a stream of them: {self._error.message}>"
+
+
+def meant_for(query: Query, queries: Sequence[Query], using: str | None) -> str | None:
+    """An algorithm that is named for several queries leaves their fit alone, unless it learns."""
+    if using and query.question == "fit" and any(other.question != "fit" for other in queries):
+        from pgmlang.api.fitting import is_learner
+
+        return using if is_learner(parse_using(using)) else None
+    return using
 
 
 def load(path: str | PathLike[str], data: Any = None, queries: Sequence[str] = ()) -> Model:

@@ -88,3 +88,13 @@ def cache_folder() -> Path:
 
 def _cause(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or error).lower()
+
+
+def write_bytes(path: Path, contents: bytes) -> None:
+    """Write a whole file atomically, packed if its name ends in `.gz`."""
+    if path.suffix.lower() == ".gz":
+        import gzip
+
+        contents = gzip.compress(contents, compresslevel=6, mtime=0)
+    with atomic_output(path) as file:
+        file.write(contents)

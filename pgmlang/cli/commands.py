@@ -129,6 +129,26 @@ def stream(forecast: int | None, **arguments: Any) -> int:
     return streaming.run(Options(**arguments), forecast)
 
 
+@commands.command(
+    epilog=_examples(
+        "fit mixture.pgm --data points.csv -o mixture.json",
+        "fit asia.bif --rows patients.csv -o learnt.bif",
+        "fit asia.bif --rows patients.csv --using 'em(pseudo_counts = 1)' -o learnt.bif",
+    )
+)
+@_all_of(_model, _inputs, _questions, _execution, _json)
+@click.option("--rows", type=_FILE, metavar="CASES.csv", help="One case in each row.")
+def fit(rows: Path | None, **arguments: Any) -> int:
+    """Learn the model's params, or a network's tables.
+
+    --output saves params as .json, which --data reads back, and a network in any format.
+    """
+    from pgmlang.cli import fitting
+    from pgmlang.cli.job import Options
+
+    return fitting.fit(Options(**arguments), rows)
+
+
 @commands.command("compile", epilog=_examples("compile link.bif --query 'map()' --memory 50MB"))
 @_all_of(_model, _inputs, _questions, _execution, _json)
 def show_plans(**arguments: Any) -> None:

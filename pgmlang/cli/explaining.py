@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pgmlang.base.errors import Error, raise_all
@@ -12,6 +13,8 @@ from pgmlang.graph.domain import spell
 from pgmlang.graph.queries import Using
 from pgmlang.inference import registry
 from pgmlang.inference.algorithm import Algorithm
+from pgmlang.lowering import parse_using
+from pgmlang.planner.plan import Plan
 from pgmlang.planner.tables.viewing import whole_view
 from pgmlang.report.files import json_bytes
 from pgmlang.report.text import counted
@@ -27,7 +30,8 @@ def show_plans(options: Options) -> None:
         rows = next(rows_of(job))
         names, expected = [*names, *rows.names], {"runs": max(1, len(rows.numbers))}
     with console.progress("planning"):
-        plans = [job.program(query, names, **expected).plan for query in job.queries]
+        plans = _fit_plans(job) if job.model.has_params else []
+        plans += [job.program(query, names, **expected).plan for query in job.queries]
         document = json_bytes({"plans": [plan.to_dict() for plan in plans]}) + b"\n"
     text = "\n\n".join(map(str, plans))
     if options.plot:
@@ -53,6 +57,20 @@ def explain(options: Options, target: str) -> None:
         console.write(json_bytes(explanation.to_dict()) + b"\n")
     else:
         console.show(str(explanation).split("\n"))
+
+
+def _fit_plans(job: Job) -> list[Plan]:
+    """Leaves the job with its other queries, and typical values in place of the fit's."""
+    from pgmlang.api.fitting import is_learner, provisional
+
+    fits = [query for query in job.queries if query.question == "fit"]
+    plans = [job.program(query).plan for query in fits or [job.model.fitting.query]]
+    if others := [query for query in job.queries if query not in fits]:
+        job.model = provisional(job.model)
+        if job.options.using and is_learner(parse_using(job.options.using)):
+            job.options = replace(job.options, using=None)
+    job.queries = [job.model.restated(query)[1] for query in others]
+    return plans
 
 
 def check(options: Options) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.api.model import Model, load
+from pgmlang.api.model import Model, load, meant_for
 from pgmlang.api.program import Program
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import Error, EvidenceError, ImpossibleEvidence, OptionError
@@ -56,13 +56,19 @@ class Job:
             self.model = load(options.model, sources, options.queries)
         self.queries = [self.model.namespace.query(text) for text in options.queries]
         self.queries = self.queries or list(self.model.queries)
+        if fits := [query for query in self.queries if query.question == "fit"]:
+            self.model.fitting.query = fits[0]
+            if options.batch:  # the rows are answered with what it finds
+                others = [query for query in self.queries if query not in fits]
+                self.queries = others or [self.model.namespace.query("marginal()")]
         self.given = _evidence(self.model, options)
         self.inputs = [options.model, *sources.files, *options.evidence]
         self.inputs += [options.batch] if options.batch else []
 
     def program(self, query: Query, given: Iterable[str] = (), **more: Any) -> Program:
-        shared = ("using", "memory", "time", "threads", "seed")
+        shared = ("memory", "time", "threads", "seed")
         chosen = {name: getattr(self.options, name) for name in shared}
+        chosen["using"] = meant_for(query, self.queries, self.options.using)
         return self.model.program(query, given, **chosen, **more)
 
     def observed(self, query: Query) -> Floats:

@@ -11,6 +11,7 @@ from pgmlang.inference import (
     filters,
     gaussian,
     gibbs,
+    learning,
     messages,
     nonlinear,
     nonparametric,
@@ -34,6 +35,7 @@ EXACT: Records = (
 
 # Failing that, the first of these that accepts. Each stands for a policy, not for one algorithm.
 DEFAULTS: Records = (
+    *learning.DEFAULTS,
     *filters.DEFAULTS,
     *optimisation.DEFAULTS,
     *messages.DEFAULTS,
@@ -59,6 +61,7 @@ ALGORITHMS: Records = (
     *particles.APPROXIMATE,
     *gibbs.APPROXIMATE,
     *sampling.APPROXIMATE,
+    *learning.DEFAULTS,
 )
 
 

@@ -29,7 +29,7 @@ def plan(problem: Problem, budget: Budget) -> Plan:
     using = problem.query.using
     named = registry.named(using) if using else []
     if problem.query.question != "fit":
-        _refuse_unfitted(problem.graph)
+        _refuse_unfitted(problem)
     tender = _Tender(problem, budget)
     step = tender.first_of(named) if using else tender.cheapest_exact()
     if step is None and not using:
@@ -51,12 +51,13 @@ def _params(graph: FactorGraph) -> list[Variable]:
     return [variable for variable in graph.variables if variable.role == "param"]
 
 
-def _refuse_unfitted(graph: FactorGraph) -> None:
-    if params := graph.derived(_params):
+def _refuse_unfitted(problem: Problem) -> None:
+    """An E-step is given the params' values. A stream with no data has nothing to fit them to."""
+    if params := [p for p in problem.graph.derived(_params) if not problem.observed[p.ids].all()]:
         raise NotApplicable(
-            f"no algorithm here can fit {listing([param.name for param in params])}",
+            f"there are no data here to fit {listing([param.name for param in params])} to",
             params[0].span,
-            f"give each param a value, as with --set {params[0].name}=...",
+            f"give the file of `pgmlang fit -o` with --data, or use --set {params[0].name}=...",
         )
 
 

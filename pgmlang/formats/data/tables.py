@@ -19,6 +19,7 @@ from pgmlang.formats.data.documents import read_json, read_npz
 from pgmlang.formats.data.frames import array_of, flat_values, index_of, is_frame, is_series
 from pgmlang.formats.data.nested import cells_of
 from pgmlang.formats.data.numerals import Notation, quoted
+from pgmlang.formats.data.parameter_files import unwrapped
 from pgmlang.formats.data.values import Values, fold, label_of
 
 CSV_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
@@ -235,7 +236,7 @@ def read_table(path: Path, wanted: Collection[str]) -> Table:
     """A data file, read by its name's ending."""
     suffix = format_suffix(path)
     if suffix == ".json":
-        return table_of(read_json(path), str(path))
+        return table_of(unwrapped(read_json(path), str(path)), str(path))
     if suffix == ".npz":
         return NamedValues(read_npz(path), str(path))
     if suffix not in CSV_SUFFIXES:

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 
 from pgmlang.base.errors import DataError, listing
-from pgmlang.base.files import atomic_output, format_suffix
+from pgmlang.base.files import format_suffix, write_bytes
 from pgmlang.formats.networks.network import Network
 from pgmlang.formats.networks.to_graph import graph_of
 from pgmlang.graph.factor_graph import FactorGraph
@@ -37,12 +37,7 @@ def read_graph(path: Path) -> FactorGraph:
 def write_network(network: Network, path: Path) -> None:
     """Save a network in the format that `path` names, packed if it ends in `.gz`."""
     contents = "".join(f"{line}\n" for line in _format_of(path, _WRITERS).write(network)).encode()
-    if path.suffix.lower() == ".gz":
-        import gzip
-
-        contents = gzip.compress(contents, compresslevel=6, mtime=0)
-    with atomic_output(path) as file:
-        file.write(contents)
+    write_bytes(path, contents)
 
 
 def read_uai_evidence(path: Path, graph: FactorGraph) -> dict[str, int]:

@@ -6,6 +6,7 @@ It works on plain weights alone, and gives up where they might not be safe.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,14 +65,9 @@ class Dense:
     def size(self) -> int:
         return len(self.logs[0])
 
-    def _kernel(self, general: Kernel[..., Any]) -> Callable[..., Any]:
-        if self.size > MOST_STATES or policy.interprets(self._work):
-            return general.sized(self._work)
-        return unrolled(self.size).sized(general.function.__name__.lstrip("_"), self._work)
-
-    @property
-    def _work(self) -> float:
-        return 3.0 * self.chain.steps * self.size * (self.size + 3)
+    @cached_property
+    def _sweeps(self) -> "Sweeps":
+        return Sweeps(self.size, self.chain.steps)
 
     @property
     def _steps_at_once(self) -> int:
@@ -101,19 +97,13 @@ class Dense:
         """The log evidence and, if they are to be kept, the beliefs [step, state]."""
         kinds, size = self.chain.kinds, self.size
         beliefs = np.empty((len(kinds) if keep else self._steps_at_once, size))
-        belief, total, sweep = np.full(size, 1 / size), 0.0, self._kernel(_forwards)
-        limits = FLOOR, 0.0 if self.forgetful else FLOOR  # on a belief's total, and on each state
+        belief, total = np.full(size, 1 / size), 0.0
         for steps, table in self._emissions(observations, context):
             logs, peaks = scaled(table.logs)
             weights = np.exp(logs, out=logs) if self.forgetful else plain_weights(logs)
             own, kept = kinds[steps], beliefs[steps] if keep else beliefs
-            total += sweep(
-                self.weights,
-                own,
-                *_flat(weights, table, len(own)),
-                *limits,
-                belief,
-                kept,
+            total += self._sweeps.forwards(
+                self.weights, own, weights, table.rows, self.forgetful, belief, kept
             )
             total += peaks.sum() if table.rows is None else peaks[table.rows].sum()
             if not math.isfinite(total):
@@ -126,7 +116,7 @@ class Dense:
 
     def smooth(self, beliefs: Floats, context: Context) -> None:
         """Turn filtered beliefs into posteriors."""
-        sweep, size = self._kernel(_backwards), max(_WORK_AT_ONCE // self.size**2, 1)
+        sweep, size = self._sweeps.backwards, max(_WORK_AT_ONCE // self.size**2, 1)
         for start in range(0, len(beliefs) - 1, size)[::-1]:
             context.checkpoint()
             steps = slice(start, start + size + 1)
@@ -135,7 +125,7 @@ class Dense:
     def best_path(self, observations: Observations, context: Context) -> tuple[float, Ints] | None:
         kinds, size = self.chain.kinds, self.size
         sources = np.empty((len(kinds), size), np.uint8 if size <= 256 else np.uint16)
-        scores, total, sweep = np.zeros(size), self._scale, self._kernel(_best_sources)
+        scores, total, sweep = np.zeros(size), self._scale, self._sweeps.kernel(_best_sources)
         for steps, table in self._emissions(observations, context):
             if np.isnan(table.logs.max()):
                 return None
@@ -143,7 +133,7 @@ class Dense:
             sweep(
                 self.logs,
                 own,
-                *_flat(table.logs, table, len(own)),
+                *_flat(table.logs, table.rows, len(own)),
                 scores,
                 sources[steps],
             )
@@ -152,8 +142,38 @@ class Dense:
                 return None
             scores -= peak
         path = np.empty(len(kinds), np.int64)
-        _follow.sized(self._work)(sources, int(scores.argmax()), path)
+        _follow.sized(self._sweeps.work)(sources, int(scores.argmax()), path)
         return total, path
+
+
+class Sweeps:
+    """The kernels for a chain of `steps` with `size` states."""
+
+    def __init__(self, size: int, steps: int) -> None:
+        self.size, self.work = size, 3.0 * steps * size * (size + 3)
+
+    def kernel(self, general: Kernel[..., Any]) -> Callable[..., Any]:
+        if self.size > MOST_STATES or policy.interprets(self.work):
+            return general.sized(self.work)
+        return unrolled(self.size).sized(general.function.__name__.lstrip("_"), self.work)
+
+    def forwards(
+        self,
+        matrices: Floats,
+        kinds: Ints,
+        emissions: Floats,
+        rows: Ints | None,
+        forgetful: bool,
+        belief: Floats,
+        beliefs: Floats,
+    ) -> float:
+        """Advance `belief`, and fill in `beliefs`. The log weight, or NaN if it is not safe."""
+        limits = FLOOR, 0.0 if forgetful else FLOOR  # on a belief's total, and on each state
+        flat = _flat(emissions, rows, len(kinds))
+        return float(self.kernel(_forwards)(matrices, kinds, *flat, *limits, belief, beliefs))
+
+    def backwards(self, matrices: Floats, kinds: Ints, beliefs: Floats) -> None:
+        self.kernel(_backwards)(matrices, kinds, beliefs)
 
 
 def _matrix(slice: Slice, size: int) -> Floats | None:
@@ -171,9 +191,9 @@ def _matrix(slice: Slice, size: int) -> Floats | None:
     return logs
 
 
-def _flat(numbers: Floats, table: Tabulated, count: int) -> tuple[Floats, Ints, int, int]:
+def _flat(numbers: Floats, rows: Ints | None, count: int) -> tuple[Floats, Ints, int, int]:
     """Numbers as they lie in memory, each step's row, and the strides of rows and of states."""
-    rows = np.arange(count) if table.rows is None else table.rows
+    rows = np.arange(count) if rows is None else rows
     by_state = numbers.flags.f_contiguous
     flat = np.require(numbers.ravel("F" if by_state else "C"), requirements="W")
     return (flat, rows, 1, len(numbers)) if by_state else (flat, rows, numbers.shape[1], 1)

@@ -1,0 +1,112 @@
+"""Steps uphill along quasi-Newton or conjugate directions. None of them ever goes down.
+
+An objective may be -inf anywhere and is costly, and the M-step's curvature is a good guide to it;
+SciPy's optimisers can use neither fact.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats
+
+_REMEMBERED = 30
+_MOST_TRIALS = 40
+_MOST_PROBED = 150  # coordinates, for a curvature by differences
+
+
+class Slope(NamedTuple):
+    position: Floats
+    value: float
+    gradient: Floats
+    found: Any = None  # whatever else the caller worked out there
+
+
+def curvature_of(slope: Callable[[Floats], Slope], at: Slope) -> Floats | None:
+    """A positive definite stand-in for the inverse of minus the Hessian, if that is cheap."""
+    size = len(at.position)
+    if not 0 < size <= _MOST_PROBED:
+        return None
+    hessian = np.zeros((size, size))
+    for axis, step in enumerate(1e-6 * (1 + np.abs(at.position))):
+        moved = slope(at.position + step * (np.arange(size) == axis))
+        if moved.value > -math.inf:
+            hessian[axis] = (at.gradient - moved.gradient) / step
+    diagonal = np.abs(hessian.diagonal())
+    scale = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
+    heights, axes = np.linalg.eigh((hessian + hessian.T) / 2 * scale * scale[:, None])
+    axes = axes * scale[:, None]
+    return np.asarray(axes / np.maximum(np.abs(heights), 1e-6) @ axes.T)
+
+
+class Ascent:
+    """`guide` turns a gradient into a first guess at a step."""
+
+    def __init__(
+        self,
+        slope: Callable[[Floats], Slope],
+        start: Slope,
+        guide: Floats | None,
+        conjugate: bool = False,
+    ) -> None:
+        self._slope, self.here, self._guide, self._conjugate = slope, start, guide, conjugate
+        self._pairs: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED)
+
+    def step(self) -> bool:
+        """Move to a higher point, if one is found."""
+        there = self._search(self._direction())
+        if there is None and self._pairs:
+            self._pairs.clear()
+            there = self._search(self._direction())
+        if there is None:
+            return False
+        moved, turned = there.position - self.here.position, self.here.gradient - there.gradient
+        if moved @ turned > 0:
+            self._pairs.append((moved, turned))
+        self.here = there
+        return True
+
+    def _guided(self, gradient: Floats) -> Floats:
+        if self._guide is not None:
+            return self._guide @ gradient
+        if not self._pairs:
+            return gradient / max(float(np.abs(gradient).max(initial=0)), 1.0)
+        moved, turned = self._pairs[-1]
+        return gradient * float(moved @ turned / (turned @ turned))
+
+    def _direction(self) -> Floats:
+        direction, shares = self.here.gradient, []
+        if self._conjugate and self._pairs:
+            (moved, turned), direction = self._pairs[-1], self._guided(direction)
+            return direction - moved * min(float(direction @ turned / (moved @ turned)), 0.0)
+        for moved, turned in reversed(self._pairs):
+            shares.append(moved @ direction / (moved @ turned))
+            direction = direction - shares[-1] * turned
+        direction = self._guided(direction)
+        for (moved, turned), share in zip(self._pairs, reversed(shares), strict=True):
+            direction = direction + moved * (share - turned @ direction / (moved @ turned))
+        return direction
+
+    def _search(self, direction: Floats) -> Slope | None:
+        """A higher point on a line, where it is fairly level."""
+        here, level = self.here, 0.2 if self._conjugate else 0.9
+        rise = float(here.gradient @ direction)
+        best, length, low, high = None, 1.0, (0.0, rise), math.inf
+        for _ in range(_MOST_TRIALS):
+            if not (length - low[0]) * rise > 1e-15 * abs(here.value):
+                break
+            there = self._slope(here.position + length * direction)
+            if not there.value > (best or here).value:
+                if best:
+                    break
+                high, length = length, length / 4
+                continue
+            best, left = there, float(there.gradient @ direction)
+            if left < level * rise or high < math.inf:
+                break
+            ahead = (length - low[0]) * left / (low[1] - left) if low[1] > left else math.inf
+            low, length = (length, left), length + min(ahead, 9 * length)
+        return best

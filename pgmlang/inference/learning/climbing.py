@@ -1,0 +1,263 @@
+"""One run from one start: EM steps, their extrapolation, and steps along the gradient."""
+
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats
+from pgmlang.inference.context import Context
+from pgmlang.inference.learning.ascent import Ascent, Slope, curvature_of
+from pgmlang.inference.learning.e_step import EStep, Expected, Sums, Values
+from pgmlang.inference.learning.m_step import Collapsed, MStep
+
+_PATIENCE = 60  # E-steps of extrapolated EM, before gradients take over
+_LONGEST_ASCENT = 200  # steps, before its guide is renewed
+
+
+@dataclass(frozen=True)
+class Point:
+    values: Values
+    expected: Sequence[Expected]
+    log_likelihood: float
+    objective: float
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The log likelihood plus the log prior. A second E-step gives the normaliser."""
+
+    e_steps: Sequence[EStep]
+    m_step: MStep
+
+    def at(
+        self, values: Values, context: Context, near: Point | None = None, sharpness: float = 1.0
+    ) -> Point:
+        context.checkpoint()
+        nowhere = Point(values, (), -math.inf, -math.inf)
+        finite = all(np.isfinite(value).all() for value in values.values())
+        if not finite or (prior := self.m_step.log_prior(values)) == -math.inf:
+            return nowhere
+        found = []
+        for at, e_step in enumerate(self.e_steps):
+            previous = near.expected[at] if near and near.expected else None
+            found.append(e_step.expect(values, context, previous, sharpness))
+            if found[-1].log_likelihood == -math.inf:
+                return nowhere
+        log_likelihood = found[0].log_likelihood - sum(own.log_likelihood for own in found[1:])
+        return Point(values, found, log_likelihood, log_likelihood + prior)
+
+    def leaves(self, point: Point) -> Sums:
+        pairs = zip(self.e_steps, point.expected, strict=True)
+        return [leaf for e_step, expected in pairs for leaf in e_step.bind(expected.sums)]
+
+    def maximise(self, values: Values, sums: Sums) -> Values:
+        return self.m_step.maximise(values, self.e_steps[0].bind(sums))
+
+    @property
+    def has_gradient(self) -> bool:
+        return all(e_step.terms is not None for e_step in self.e_steps)
+
+    @property
+    def has_m_step(self) -> bool:
+        return self.has_gradient and len(self.e_steps) == 1
+
+
+class Climb:
+    """`here` is the best point so far, and `history` the objective at each such point.
+
+    `acceleration` is that of the option. A step that would lower the objective is never taken.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        start: Point,
+        context: Context,
+        acceleration: str,
+        tolerance: float,
+        sharpness: float = 1.0,
+    ) -> None:
+        self.objective, self.here, self._context = objective, start, context
+        self._acceleration, self._tolerance, self._sharpness = acceleration, tolerance, sharpness
+        self._parameters = objective.m_step.parameters
+        self.history, self.iterations = [start.objective], 0
+        self.converged = False
+        self.collapse: Collapsed | None = None
+        self._reach = 4.0  # how far an extrapolation may go, in EM steps
+        self._moves = self._all_moves()
+
+    def advance(self, iterations: int) -> "Climb":
+        """Go on until there have been this many E-steps, or nothing more is gained."""
+        try:
+            while not (self.converged or self.collapse) and self.iterations < iterations:
+                if next(self._moves, True):
+                    self.converged = True
+                    self._refuse_spike()
+        except Collapsed as collapse:
+            self.converged, self.collapse = False, collapse
+        return self
+
+    def follow(self, one_pass: Callable[[Values, Expected, Context], Values]) -> None:
+        """Make passes of another kind for as long as they gain, and then finish as usual."""
+
+        def passes() -> Iterator[None]:
+            while True:
+                before = self.here
+                self._take(self._at(one_pass(before.values, before.expected[0], self._context)))
+                if self._is_small(self.here.objective - before.objective):
+                    return
+                yield
+
+        self._moves = chain(passes(), self._moves)
+
+    def _refuse_spike(self) -> None:
+        here = self.here
+        if self.objective.e_steps[0].is_spike(here.values, here.expected[0], self._context):
+            raise Collapsed
+
+    def _at(self, values: Values) -> Point:
+        self.iterations += 1
+        return self.objective.at(values, self._context, self.here, self._sharpness)
+
+    def _take(self, point: Point) -> None:
+        if point.objective >= self.here.objective:
+            self.here = point
+            self.history.append(point.objective)
+
+    def _is_small(self, gain: float) -> bool:
+        return gain <= self._tolerance * (1 + abs(self.here.objective))
+
+    def _all_moves(self) -> Iterator[None]:
+        """Yields after each step, and ends on convergence."""
+        objective, acceleration = self.objective, self._acceleration
+        if not self._parameters.size:
+            return
+        if objective.has_m_step and acceleration == "none":
+            yield from self._plain()
+        elif objective.has_m_step and acceleration == "extrapolation":
+            yield from self._extrapolated(math.inf)
+        else:
+            if objective.has_m_step and objective.m_step.updates:
+                patience = (
+                    _PATIENCE if acceleration == "auto" and not objective.m_step.stepped else 3
+                )
+                if (yield from self._extrapolated(patience)):
+                    return
+            while True:
+                before = self.here.objective
+                yield from self._along_gradients(acceleration == "conjugate_gradient")
+                if objective.has_m_step and objective.m_step.updates:
+                    self._take(self._em_step(self.here))
+                if self._is_small((self.here.objective - before) / 10):
+                    return
+                yield
+
+    def _em_step(self, point: Point) -> Point:
+        after = self._at(self.objective.maximise(point.values, point.expected[0].sums))
+        if after.objective == -math.inf:
+            raise Collapsed
+        return after
+
+    def _plain(self) -> Iterator[None]:
+        while True:
+            before = self.here.objective
+            self._take(self._em_step(self.here))
+            if self._is_small(self.here.objective - before):
+                return
+            yield
+
+    def _extrapolated(self, patience: float) -> Generator[None, None, bool]:
+        """Two EM steps, a leap along the curve that they suggest, and a step from there.
+
+        The leap is that of Varadhan and Roland (2008). Returns whether it has converged.
+        """
+        small = 0
+        while self.iterations < patience:
+            points = [self.here]
+            for _ in range(2):
+                self._take(self._em_step(self.here))
+                if self.here.objective <= points[-1].objective:
+                    return True
+                points.append(self.here)
+                yield
+            self._leap(points)
+            small = small + 1 if self._is_small(self.here.objective - points[0].objective) else 0
+            if small == 2:
+                return True
+            yield
+        return False
+
+    def _leap(self, points: Sequence[Point]) -> None:
+        first, second, third = (self._parameters.position(point.values) for point in points)
+        moving = np.isfinite(first) & np.isfinite(second) & np.isfinite(third)
+        pace = second[moving] - first[moving]
+        bend = third[moving] - second[moving] - pace
+        weights = self._parameters.weights(self.here.values)[moving]
+        length = math.sqrt((weights @ pace**2 + 1e-300) / (weights @ bend**2 + 1e-300))
+        if length <= 1.2:
+            return
+        length, position = min(length, self._reach), third.copy()
+        position[moving] = first[moving] + 2 * length * pace + length**2 * bend
+        before, landing = self.here, self._at(self._parameters.at(position))
+        if landing.objective > -math.inf:
+            with suppress(Collapsed):
+                self._take(self._em_step(landing))
+        self._reach = max(length / 2, 2.0) if self.here is before else max(self._reach, 4 * length)
+
+    def _along_gradients(self, conjugate: bool) -> Iterator[None]:
+        ascent, small = self._ascent(conjugate), 0
+        for _ in range(_LONGEST_ASCENT if ascent else 0):
+            assert ascent
+            before = ascent.here.value
+            if not ascent.step():
+                return
+            self._take(ascent.here.found)
+            small = small + 1 if self._is_small(ascent.here.value - before) else 0
+            if small == 3:
+                return
+            yield
+
+    def _ascent(self, conjugate: bool) -> Ascent | None:
+        values = self._parameters.inside(self.here.values)
+        if not self.objective.has_gradient:
+            start = self._by_differences(self._parameters.position(values))
+            guide = np.diag(1 / self._parameters.weights(values))
+            guide /= max(float(np.sqrt(start.gradient @ guide @ start.gradient)), 1.0)
+            return Ascent(self._by_differences, start, guide, conjugate)
+        m_step = self.objective.m_step
+        gradient, state = m_step.gradient, m_step.state(values, self.objective.leaves(self.here))
+
+        def expected_slope(position: Floats) -> Slope:
+            return Slope(position, *gradient.at(state, position))
+
+        def slope(position: Floats) -> Slope:
+            gradient.at(state, position)
+            point = self._at(m_step.values_in(state))
+            if point.objective > -math.inf:
+                state[:] = m_step.state(point.values, self.objective.leaves(point))
+                value, direction = gradient.at(state, position)
+                if value > -math.inf:
+                    return Slope(position, point.objective, direction, point)
+            return Slope(position, -math.inf, position)
+
+        start = slope(gradient.position_of(state))
+        if start.value == -math.inf:
+            return None
+        guide = curvature_of(expected_slope, start) if self.objective.has_m_step else None
+        return Ascent(slope, start, guide, conjugate)
+
+    def _by_differences(self, position: Floats) -> Slope:
+        point, gradient = self._at(self._parameters.at(position)), np.zeros(len(position))
+        for axis in range(len(position) if point.objective > -math.inf else 0):
+            step = 1e-5 * (0.1 + abs(position[axis])) * (np.arange(len(position)) == axis)
+            above, below = (
+                self.objective.at(self._parameters.at(moved), self._context, point).objective
+                for moved in (position + step, position - step)
+            )
+            if min(above, below) > -math.inf:
+                gradient[axis] = (above - below) / (2 * step[axis])
+        return Slope(position, point.objective, gradient, point)

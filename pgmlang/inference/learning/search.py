@@ -1,0 +1,178 @@
+"""The search for the best fit: which starts to try, and how far to follow each."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.errors import ImpossibleEvidence
+from pgmlang.inference.context import Context, OutOfTime
+from pgmlang.inference.learning import variants
+from pgmlang.inference.learning.climbing import Climb, Objective, Point
+from pgmlang.inference.learning.e_step import EStep, Values
+from pgmlang.inference.learning.m_step import Collapsed
+from pgmlang.views.density.coordinates import RANKS
+
+RESTARTS = 9
+_TRIAL = 20  # E-steps for every start; only the `_FINALISTS` go on
+_FINALISTS = 3
+_TRIES = 30  # at a start that the data do not rule out
+_CLEAR_GAIN = 1e-4  # by which a later start must beat an earlier one
+_WORTH_THREADS = 5e-3  # seconds in an E-step; shorter ones mostly hold the interpreter's lock
+
+
+class Search:
+    """One run. `climbs` are in the order of their starts, the declared one first."""
+
+    def __init__(
+        self, objective: Objective, options: Mapping[str, Any], restarts: int, context: Context
+    ) -> None:
+        self._objective, self._options, self._context = objective, options, context
+        self._parameters, self._e_step = objective.m_step.parameters, objective.e_steps[0]
+        self._restarts, self._hard = restarts, options["assignments"] == "hard"
+        self._sharpness = math.inf if self._hard else 1.0
+        self._declared = self._parameters.declared()
+        self._started: dict[int, Climb] = {}
+        self.stopped: str | None = None
+
+    @property
+    def climbs(self) -> list[Climb]:
+        return [self._started[number] for number in sorted(self._started)]
+
+    def best(self) -> Climb | None:
+        best = None
+        for climb in self.climbs:
+            if climb.collapse:
+                continue
+            if best is None or climb.here.objective > best.here.objective + _CLEAR_GAIN or (
+                climb.converged > best.converged
+                and climb.here.objective > best.here.objective - _CLEAR_GAIN
+            ):
+                best = climb
+        return best
+
+    def run(self) -> None:
+        """It stops early, and says why in `stopped`, if time runs out after any progress."""
+        try:
+            self._run()
+        except (OutOfTime, KeyboardInterrupt) as cause:
+            if not self.best():
+                raise
+            self.stopped = "out_of_time" if isinstance(cause, OutOfTime) else "interrupted"
+
+    def _run(self) -> None:
+        asked = self._options["restarts"]
+        is_declared = len(self._declared) == len(self._parameters.params)
+        count = 1 + (asked if asked is not None else 0 if is_declared else self._restarts)
+        self._race(range(count))
+        best = self.best()
+        if asked is None and len(self._e_step.hidden):
+            if best is None or (is_declared and best.converged and _has_twins(best.here.values)):
+                self._declared = {}
+                self._race(range(count, count + (RESTARTS if best else 3 * RESTARTS)))
+        for round in range(self._options["resampling"]):
+            self._resample(round)
+        if not self._started:
+            self._refuse()
+
+    def _race(self, numbers: Sequence[int]) -> None:
+        iterations = self._options["iterations"]
+
+        def begin(number: int) -> None:
+            with suppress(Collapsed):
+                if start := self._start(number):
+                    self._climb_from(start, number).advance(min(_TRIAL, iterations))
+
+        slow = self._e_step.estimate.seconds > _WORTH_THREADS
+        each = self._context.map if slow else map
+        list(each(begin, numbers))
+        waiting = [self._started[number] for number in numbers if number in self._started]
+        waiting.sort(key=lambda climb: -climb.here.objective)
+        needed = max(_FINALISTS, len(waiting) // _FINALISTS)
+        while needed and waiting:
+            finalists, waiting = waiting[:needed], waiting[needed:]
+            done = each(lambda climb: climb.advance(iterations), finalists)
+            needed = sum(climb.collapse is not None for climb in done)
+
+    def _climb_from(self, start: Point, number: int) -> Climb:
+        options = self._options
+        acceleration = "none" if self._hard else options["acceleration"]
+        settings = acceleration, options["tolerance"], self._sharpness
+        self._started[number] = climb = Climb(self._objective, start, self._context, *settings)
+        if options["updates"] != "batch":
+            online = options["updates"] == "online"
+            climb.follow(variants.Passes(self._objective, self._batches(number), online).one_more)
+        return climb
+
+    def _batches(self, number: int) -> Sequence[EStep]:
+        return self._e_step.batches(self._options["batches"], self._context.generator(number, 1))
+
+    def _at(self, values: Values) -> Point | None:
+        point = self._objective.at(values, self._context, sharpness=self._sharpness)
+        return point if point.objective > -math.inf else None
+
+    def _start(self, number: int) -> Point | None:
+        generator = self._context.generator(number)
+        is_whole = len(self._declared) == len(self._parameters.params)
+        kept = {} if number and is_whole else self._declared
+        for attempt in range(_TRIES):
+            values = self._drawn(number + attempt, generator, kept, seeded=attempt < 3)
+            if self._options["annealing"]:
+                stages = self._options["annealing"]
+                values = variants.annealed(
+                    self._objective, values, stages, self._context, generator
+                )
+            if (point := self._at(values)) or (is_whole and not number):
+                return point
+        return None
+
+    def _drawn(
+        self, turn: int, generator: np.random.Generator, kept: Values, seeded: bool
+    ) -> Values:
+        objective, parameters = self._objective, self._parameters
+        values: Values = {**parameters.random(generator, wide=turn % 2 == 0), **kept}
+        if seeded and objective.has_m_step and len(kept) < len(values):
+            first = values
+            with suppress(Collapsed):
+                values = self._e_step.seeded(
+                    first, lambda sums: {**objective.maximise(first, sums), **kept}, generator
+                )
+            values = parameters.shaken(values, generator, 1.0 if turn % 2 else 0.2)
+        return {**values, **kept}
+
+    def _resample(self, round: int) -> None:
+        """Leave the best optimum by way of reweighted data, and climb again."""
+        best, number = self.best(), max(self._started, default=0) + 1 + round
+        batches = self._batches(number)
+        weights = self._context.generator(number, 2).gamma(0.25, 4, len(batches)) + 1e-3
+        with suppress(Collapsed):
+            if best:
+                values = variants.resampled(
+                    self._objective, best.here.values, batches, weights.tolist(), self._context
+                )
+                if start := self._at(values):
+                    self._climb_from(start, number).advance(self._options["iterations"])
+
+    def _refuse(self) -> None:
+        declared = self._parameters.declared()
+        values = {**self._parameters.random(self._context.generator(), wide=True), **declared}
+        for e_step in self._objective.e_steps:
+            e_step.raise_fault(values)
+        where = (
+            "the params' starts" if len(declared) == len(values) else "every start that was tried"
+        )
+        hint = "give each param a start, as in `param p: probability = 0.5`, that its prior and the data allow"
+        raise ImpossibleEvidence(f"the data are impossible under {where}", hint=hint)
+
+
+def _has_twins(values: Values) -> bool:
+    """Whether two parts of a param are alike, as they stay if they start so."""
+    for param, value in values.items():
+        for axis in range(value.ndim - RANKS.get(param.domain.kind, 0)):
+            parts = np.moveaxis(value, axis, 0).reshape(value.shape[axis], -1)
+            scale = np.abs(parts).max(initial=1e-300)
+            if len(np.unique(np.rint(parts / scale * 1e9) + 0.0, axis=0)) < len(parts):
+                return True
+    return False
