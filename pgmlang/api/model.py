@@ -129,7 +129,7 @@ class Model:
         `progress` is called with the fraction done, or None, during long work. A `scheduler` is a
         Dask client or address, to whose workers rows, chains, restarts and cases are sent.
         """
-        budget = budget_of(memory, time, threads)
+        budget = budget_of(memory, time, threads, scheduler)
         model, asked = self.prepared(query, using)
         if asked.question == "fit" or self.has_params:
             from pgmlang.api.fitting import FitProgram, is_learner
@@ -152,6 +152,7 @@ class Model:
         time: str | float | None = None,
         threads: int | None = None,
         seed: int | None = None,
+        scheduler: Any = None,
         progress: Progress | None = None,
     ) -> "Model":
         """This model with its params learnt and fixed. Each of any `rows` is one case.
@@ -162,7 +163,7 @@ class Model:
 
         query, budget = (
             self.prepared(self.fitting.query, using)[1],
-            budget_of(memory, time, threads),
+            budget_of(memory, time, threads, scheduler),
         )
         cases = None if rows is None else cases_in(rows, self)
         answer = FitProgram(self, query, budget, seed, progress, cases).run()

@@ -6,6 +6,7 @@ until it meets large work or has repeated enough small work. `PGMLANG_KERNELS=co
 """
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
@@ -48,6 +49,15 @@ class Kernel(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name where it has one, so that another process finds its own machine code."""
+        module, name = self.function.__module__, self.function.__name__
+        if module.startswith("pgmlang.") and getattr(sys.modules[module], name, None) is self:
+            from pkgutil import resolve_name
+
+            return resolve_name, (f"{module}:{name}",)
+        return Kernel, (self.function, self.options)
 
     def sized(self, work: float) -> Callable[P, R]:
         """The version to call for about `work` steps of the innermost loop."""

@@ -63,6 +63,7 @@ _execution = _all_of(
     click.option("--time", metavar="20s", help="How long each query may take."),
     click.option("--threads", type=int, metavar="N", help="Default: one for each core."),
     click.option("--seed", type=int, metavar="N", help="Makes random draws repeatable."),
+    click.option("--scheduler", metavar="ADDRESS", help="Share the work over a Dask cluster."),
     click.option("--batch", type=_FILE, metavar="ROWS.csv", help="A set of evidence in each row."),
     _repeatable("--id", "ids", metavar="COLUMN", help="A batch column to pass through."),
     click.option("--output", "-o", type=_FILE, metavar="FILE", help="Write the results here."),

@@ -19,7 +19,9 @@ def compare(options: Options) -> None:
     suffix = options.output and output_suffix(options.output, (".json", ".txt"))
     draw = picture_writer(options.plot)
     job, comparisons = Job(options), []
-    shared = {n: getattr(options, n) for n in ("using", "memory", "time", "threads", "seed")}
+    shared = {
+        n: getattr(options, n) for n in ("using", "memory", "time", "threads", "seed", "scheduler")
+    }
     with ExitStack() as stack:
         write = options.output and stack.enter_context(output_file(options.output, job.inputs))
         for query in job.queries:

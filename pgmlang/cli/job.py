@@ -35,6 +35,7 @@ class Options:
     time: str | None = None
     threads: int | None = None
     seed: int | None = None
+    scheduler: str | None = None
     as_json: bool = False
     batch: Path | None = None
     ids: Sequence[str] = ()
@@ -66,7 +67,7 @@ class Job:
         self.inputs += [options.batch] if options.batch else []
 
     def program(self, query: Query, given: Iterable[str] = (), **more: Any) -> Program:
-        shared = ("memory", "time", "threads", "seed")
+        shared = ("memory", "time", "threads", "seed", "scheduler")
         chosen = {name: getattr(self.options, name) for name in shared}
         chosen["using"] = meant_for(query, self.queries, self.options.using)
         return self.model.program(query, given, **chosen, **more)

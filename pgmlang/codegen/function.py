@@ -47,6 +47,9 @@ class Function:
         code = self._address if compiled else self.module.kernel(NAME, compiled=False).function
         return code, self.reals, self.ints
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_address"}
+
     @cached_property
     def _address(self) -> int:
         from pgmlang.base.jit import compile_kernel

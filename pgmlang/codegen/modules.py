@@ -35,6 +35,9 @@ class Module:
         self._in_memory: ModuleType | None = None
         self._on_disk: ModuleType | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (self.source, self._uses)
+
     def sized(self, name: str, work: float) -> Callable[..., Any]:
         """The version of a function to call for about `work` steps of the innermost loop."""
         return self.kernel(name, compiled=not policy.interprets(work)).sized(work)

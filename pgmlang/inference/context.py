@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Budget:
     memory: int  # bytes that inference may allocate, over all threads
     seconds: float | None = None  # the user's time limit, if there is one
     threads: int = 1
+    cluster: Any = None  # where `Context.spread` sends work, if not to threads
 
 
 class OutOfTime(Exception):
@@ -50,3 +51,7 @@ class Context:
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`work` on each item, in order, with at most `budget.threads` of them under way."""
         return map(work, items)
+
+    def spread(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """As `map`, but perhaps on other machines: all that `work` does must be in its result."""
+        return self.map(work, items)

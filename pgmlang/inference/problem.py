@@ -116,4 +116,4 @@ class Step(ABC):
             except ImpossibleEvidence:
                 return None
 
-        return stack_rows(list(context.map(run_row, numbers)))
+        return stack_rows(list(context.spread(run_row, numbers)))

@@ -1,9 +1,11 @@
 """The limits of a run: what the user asked for, or what this process may use."""
 
 import os
+from dataclasses import replace
 from functools import cache
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from pgmlang.base.errors import OptionError
 from pgmlang.base.units import parse_bytes, parse_seconds
@@ -12,8 +14,21 @@ from pgmlang.inference.context import Budget
 _ASSUMED_MEMORY = 8 << 30  # where the system will not say
 
 
+def budget_of(
+    memory: str | float | None, time: str | float | None, threads: int | None, scheduler: Any = None
+) -> Budget:
+    budget = _local_budget(memory, time, threads)
+    if scheduler is None:
+        return budget
+    from pgmlang.runtime.cluster import Cluster
+
+    return replace(budget, cluster=Cluster(scheduler))
+
+
 @cache
-def budget_of(memory: str | float | None, time: str | float | None, threads: int | None) -> Budget:
+def _local_budget(
+    memory: str | float | None, time: str | float | None, threads: int | None
+) -> Budget:
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise OptionError(f"threads must be a whole number, at least 1, not {threads!r}")
     return Budget(

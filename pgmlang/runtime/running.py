@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from time import perf_counter
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import NotApplicable, NotConverged
@@ -60,6 +60,12 @@ class Run(Context):
         if self.progress:
             self.progress(done)
 
+    def spread(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        if self.budget.cluster is None or getattr(_worker, "busy", False):
+            return self.map(work, items)
+        results: Iterator[R] = self.budget.cluster.spread(work, items, self)
+        return results
+
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         if self.budget.threads == 1 or getattr(_worker, "busy", False):
             yield from map(work, items)
@@ -91,6 +97,13 @@ def _become_worker() -> None:
     _worker.busy = True
 
 
+def single_threaded_blas() -> Any:
+    """Our own threads divide the work, in a way that does not change the rounding."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
 def execute(plan: Plan, numbers: Floats, run: Run) -> Answer:
     """The answer to one row of evidence, or to a batch if `numbers` has two axes."""
     step, query = plan.step, plan.problem.query
@@ -99,10 +112,7 @@ def execute(plan: Plan, numbers: Floats, run: Run) -> Answer:
         if step.estimate.seconds < _WORTH_LIMITING_BLAS:
             answer = compute(numbers, run)
         else:
-            from threadpoolctl import threadpool_limits
-
-            # Our own threads divide the work, in a way that does not change the rounding.
-            with threadpool_limits(1, "blas"):
+            with single_threaded_blas():
                 answer = compute(numbers, run)
     except OutOfTime:
         limit = show_seconds(run.budget.seconds or 0)

@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from queue import Empty, SimpleQueue
 
 import numpy as np
 
@@ -123,25 +122,33 @@ class Engine:
         """Answer each row, with the planned number of `draws` unless told fewer."""
         rows = len(evidence)
         evidence = np.ascontiguousarray(evidence, np.int64)
-        result = empty_result(self.problem, rows, self._draws if draws is None else draws)
+        draws = self._draws if draws is None else draws
+        result = empty_result(self.problem, rows, draws)
         if rows == 1:
             self._answer(evidence, result, slice(1), np.empty(self.schedule.room), context)
             return result
         lanes = self._lanes
         rows_per_turn = lanes * max(1, int(STAGE_COST / 4 / (lanes * self._cost + 1)))
-        idle: SimpleQueue[Floats] = SimpleQueue()  # used memory is quicker than fresh
+        idle: list[Floats] = []  # used memory is quicker than fresh
 
-        def answer_from(first: int, portion: Context) -> None:
+        def answer(turn: slice, portion: Context) -> FiniteResult:
             try:
-                work = idle.get_nowait()
-            except Empty:
+                work = idle.pop()
+            except IndexError:
                 work = np.empty(min(lanes, rows) * self.schedule.room)
-            for row in range(first, min(first + rows_per_turn, rows), lanes):
-                self._answer(evidence, result, slice(row, row + lanes), work, portion)
-            idle.put(work)
+            some = evidence[turn]
+            part = empty_result(self.problem, len(some), draws)
+            for row in range(0, len(some), lanes):
+                self._answer(some, part, slice(row, row + lanes), work, portion)
+            idle.append(work)
+            return part
 
-        for _ in share(answer_from, range(0, rows, rows_per_turn), self.most_at_once, context):
-            pass
+        turns = [slice(first, first + rows_per_turn) for first in range(0, rows, rows_per_turn)]
+        parts = share(answer, turns, self.most_at_once, context, pure=True)
+        for turn, part in zip(turns, parts, strict=True):
+            for name in ("log_weight", "beliefs", "states"):
+                if getattr(part, name) is not None:
+                    getattr(result, name)[turn] = getattr(part, name)
         return result
 
     def _answer(

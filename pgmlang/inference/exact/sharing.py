@@ -20,7 +20,8 @@ class Portion(Context):
 
     def __init__(self, outer: Context, index: int, count: int, concurrent: bool = False) -> None:
         super().__init__(
-            replace(outer.budget, threads=1) if concurrent else outer.budget, outer.seed
+            replace(outer.budget, threads=1, cluster=None) if concurrent else outer.budget,
+            outer.seed,
         )
         self._outer, self._index, self._count, self._concurrent = outer, index, count, concurrent
 
@@ -34,21 +35,33 @@ class Portion(Context):
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return map(work, items) if self._concurrent else self._outer.map(work, items)
 
+    def spread(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        return map(work, items) if self._concurrent else self._outer.spread(work, items)
+
 
 def share(
-    work: Callable[[T, Context], R], items: Sequence[T], most_at_once: int, context: Context
+    work: Callable[[T, Context], R],
+    items: Sequence[T],
+    most_at_once: int,
+    context: Context,
+    pure: bool = False,
 ) -> Iterator[R]:
-    """`work` on each item in order, on as many threads as there are, up to `most_at_once`."""
+    """`work` on each item in order, on as many threads as there are, up to `most_at_once`.
+
+    Work that is `pure`, and changes nothing outside itself, goes to a cluster if there is one.
+    """
     count = len(items)
-    concurrent = min(most_at_once, count, context.budget.threads) > 1
+    remote = pure and count > 1 and context.budget.cluster is not None
+    concurrent = remote or min(most_at_once, count, context.budget.threads) > 1
 
     def work_on(index: int) -> R:
         return work(items[index], Portion(context, index, count, concurrent))
 
-    wave = most_at_once if 1 < most_at_once < context.budget.threads else max(count, 1)
-    spread = context.map if concurrent else map
+    limited = not remote and 1 < most_at_once < context.budget.threads
+    wave = most_at_once if limited else max(count, 1)
+    each = context.spread if remote else context.map if concurrent else map
     for first in range(0, count, wave):
         indices = range(first, min(first + wave, count))
-        for index, result in zip(indices, spread(work_on, indices), strict=True):
+        for index, result in zip(indices, each(work_on, indices), strict=True):
             context.checkpoint((index + 1) / count)
             yield result
