@@ -23,6 +23,7 @@ R = TypeVar("R")
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.2
+_ROUNDS = 4  # of tasks, at most: each task has a cost, so many small items go together
 _GRACE_SECONDS = 5.0  # for a worker to notice the time limit and send what it has
 
 
@@ -58,20 +59,28 @@ class Cluster:
         except TimeoutError:
             raise OptionError("the cluster has no workers") from None
         most = 2 * sum(client.nthreads().values())
+        listed = list(items)
+        size = len(listed) // (_ROUNDS * most) + 1
         # A task and not scattered data, so that the scheduler can make it again.
         shared = client.submit(bytes, _packed(work), pure=False)
         try:
-            for item in items:
+            for first in range(0, len(listed), size):
                 if len(under_way) >= most:
-                    yield self._oldest(under_way, run)
+                    yield from self._oldest(under_way, run)
                 seconds = min(max(run.seconds_left(), 1e-6), 1e9) if run.budget.seconds else None
                 budget = replace(run.budget, seconds=seconds, threads=1, cluster=None)
                 setting = budget, run.seed, run.stream, policy.mode
                 under_way.append(
-                    client.submit(_perform, shared, _packed(item), *setting, pure=False)
+                    client.submit(
+                        _perform,
+                        shared,
+                        _packed(listed[first : first + size]),
+                        *setting,
+                        pure=False,
+                    )
                 )
             while under_way:
-                yield self._oldest(under_way, run)
+                yield from self._oldest(under_way, run)
         finally:
             client.cancel([shared, *under_way])
 
@@ -90,7 +99,7 @@ class Cluster:
 
 
 def _perform(
-    work: bytes, item: bytes, budget: Budget, seed: int | None, stream: int, mode: str
+    work: bytes, items: bytes, budget: Budget, seed: int | None, stream: int, mode: str
 ) -> bytes:
     """On a worker."""
     if mode == "compiled":
@@ -98,7 +107,7 @@ def _perform(
     run = Run(budget, seed)
     run.stream = stream
     with single_threaded_blas():
-        return _packed(_unpacked(work, run)(_unpacked(item, run)))
+        return _packed(list(map(_unpacked(work, run), _unpacked(items, run))))
 
 
 def _packed(value: Any) -> bytes:
