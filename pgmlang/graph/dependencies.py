@@ -1,14 +1,27 @@
 """Which elements each row of each family reads, found without a Python object for any row."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
 from pgmlang.base.arrays import Ints, join
 from pgmlang.base.digraph import Digraph
-from pgmlang.expr.build import constant, loop_over
+from pgmlang.expr.affine import box_of
+from pgmlang.expr.build import constant, loop_over, rebuild
 from pgmlang.expr.evaluate import Rows
-from pgmlang.expr.nodes import Apply, Build, Check, Data, Expr, Gather, Random, Reduce, Switch
+from pgmlang.expr.nodes import (
+    Apply,
+    Build,
+    Check,
+    Data,
+    Expr,
+    Gather,
+    Random,
+    Reduce,
+    Switch,
+    Symbol,
+)
 from pgmlang.graph.families import Definition, Draw, Family, defined_elements, rows_of
 
 
@@ -89,14 +102,7 @@ class Dependencies:
         elif isinstance(node, Random | Gather):
             self._walk_gather(node, rows, owners, seen)
         elif isinstance(node, Build | Reduce):
-            if rows.count > 1 and not node.free:
-                hub = self._new_nodes(1)
-                self.link(owners, hub)
-                rows, owners = Rows(), hub
-            inner = rows.expand(
-                (loop_over(node.symbol),) if isinstance(node, Build) else node.plate
-            )
-            self._walk(node.body, inner, owners[inner.parent_rows], set())
+            self._walk_loop(node, rows, owners, seen)
         elif isinstance(node, Switch) and not node.selector.random:
             selector = rows.column(node.selector)
             for position, branch in enumerate(node.branches):
@@ -113,6 +119,26 @@ class Dependencies:
                 if stops and isinstance(node, Apply) and not child.random:
                     open_rows = np.flatnonzero(rows.column(child) == (node.name == "and"))
                     rows, owners, seen = rows.take(open_rows), owners[open_rows], set()
+
+    def _walk_loop(self, node: Build | Reduce, rows: Rows, owners: Ints, seen: set[Expr]) -> None:
+        """Rows that read the same elements share one walk, as the words of a topic model do."""
+        plate = (loop_over(node.symbol),) if isinstance(node, Build) else node.plate
+        body, box = node.body, box_of(plate)
+        outer = node.free
+        if box and all(box.values()):
+            body, gates = _without_gates(body, frozenset(box))
+            outer = body.free.difference(box)
+            for gate in gates:
+                self._walk(gate, rows, owners, seen)
+        if rows.count > 1 and len(outer) < 2:
+            keys = rows.column(next(iter(outer))) if outer else np.zeros(rows.count, np.int64)
+            _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+            if len(firsts) < rows.count:
+                hubs = self._new_nodes(len(firsts))
+                self.link(owners, hubs[which])
+                rows, owners = rows.take(firsts), hubs
+        inner = rows.expand(plate)
+        self._walk(body, inner, owners[inner.parent_rows], set())
 
     def _walk_gather(
         self, node: Random | Gather, rows: Rows, owners: Ints, seen: set[Expr]
@@ -143,3 +169,26 @@ class Dependencies:
             self.link(owners, hubs[which])
             owners = hubs
         self.link(owners[:, None], firsts[:, None] + pattern)
+
+
+def _without_gates(root: Expr, inner: frozenset[Symbol]) -> tuple[Expr, list[Expr]]:
+    """`root` with a nameless variable for each random index that is sure to be read, and that
+    does not vary with the `inner` symbols; and those indices.
+    """
+    gates: list[Expr] = []
+
+    def nameless(index: Expr) -> Expr:
+        if not index.random or not index.free.isdisjoint(inner):
+            return index
+        gates.append(index)
+        return Random("", -1, (), "int")
+
+    @cache
+    def visit(node: Expr) -> Expr:
+        if isinstance(node, Gather) and not node.base.children:
+            return Gather(node.base, list(map(nameless, node.indices)), node.site)
+        if node.random and isinstance(node, Apply) and node.name not in ("and", "or"):
+            return rebuild(node, list(map(visit, node.children)))
+        return node
+
+    return visit(root), gates
