@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pgmlang.inference.algorithm import Algorithm, Deferral, Option, Records, Request, lazily
+from pgmlang.inference.learning import OPTIONS as EM_OPTIONS
 
 if TYPE_CHECKING:
     from pgmlang.inference.problem import Problem
@@ -34,7 +35,26 @@ def _propose_default(problem: "Problem", request: Request) -> Any:
     return lazily(f"{__name__}.step", "propose_default")(problem, request)
 
 
-APPROXIMATE: Records = (_VMP,)
+_E_STEP = Option(
+    "e_step",
+    str,
+    "auto",
+    "auto is bp if all that is hidden is finite, and else vmp",
+    choices=("auto", "vmp", "mean_field", "bp"),
+)
+_VARIATIONAL_EM: Algorithm[Any, Any] = Algorithm(
+    "variational_em",
+    "Learning",
+    "params, when the hidden variables can only be summed out approximately",
+    "a local peak of a lower bound on the likelihood, or with bp of an estimate of it",
+    frozenset({"fit"}),
+    lazily(f"{__name__}.em", "propose"),
+    (*EM_OPTIONS, _E_STEP),
+    reads="graph",
+)
+
+APPROXIMATE: Records = (_VMP, _VARIATIONAL_EM)
 DEFAULTS: Records = (
     replace(_VMP, propose=_propose_default, questions=_VMP.questions - {"evidence"}),
+    _VARIATIONAL_EM,
 )

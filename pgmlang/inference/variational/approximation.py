@@ -13,7 +13,7 @@ from pgmlang.expr.nodes import Random
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context
 from pgmlang.inference.variational.binding import Binder, finite
-from pgmlang.inference.variational.checks import check_values
+from pgmlang.inference.variational.checks import check_arguments, check_support
 from pgmlang.inference.variational.coupling import Pairs
 from pgmlang.inference.variational.curves import parabolas
 from pgmlang.inference.variational.factors import Factor, Finite, Improper, Independent, Natural
@@ -43,7 +43,9 @@ class Approximation:
     ) -> None:
         self.form, self.context = form, context
         self.numbers = numbers = np.nan_to_num(numbers) - form.centres
-        check_values(form, numbers + form.centres)
+        check_support(form, numbers + form.centres)
+        if not params:
+            check_arguments(form, numbers + form.centres)
         uncertain = {unknown.variable for unknown in form.unknowns}
         values = {
             v.node: numbers[v.ids].astype(DTYPES[v.node.kind])

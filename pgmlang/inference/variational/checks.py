@@ -11,8 +11,8 @@ from pgmlang.graph.families import Draw, defined_elements
 from pgmlang.inference.variational.form import Form
 
 
-def check_values(form: Form, numbers: Floats) -> None:
-    """Raise for an observation outside its law's support, or an argument that breaks its rule."""
+def check_support(form: Form, numbers: Floats) -> None:
+    """Raise for an observation outside its law's support."""
     for draw in form.view.log_weights:
         if isinstance(draw, Draw):
             low, high = form.view.ends(draw.variable)
@@ -24,11 +24,10 @@ def check_values(form: Form, numbers: Floats) -> None:
                     name = form.graph.element_name(int(drawn[outside.argmax()]))
                     message = f"{name} has a value that its distribution cannot give"
                     raise ImpossibleEvidence(message, draw.span)
-    check_arguments(form, numbers)
 
 
 def check_arguments(form: Form, numbers: Floats) -> None:
-    """Those that read nothing uncertain. A family's support sees to the others."""
+    """Raise for one that breaks its rule. A family's support sees to those that are uncertain."""
     uncertain = frozenset(unknown.variable.node for unknown in form.unknowns)
 
     def tests(node: Expr) -> Iterator[Expr]:

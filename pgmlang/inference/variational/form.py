@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats
+from pgmlang.base.errors import listing
 from pgmlang.distributions.exponential import VALUE, ExponentialFamily, family_with
 from pgmlang.expr.affine import box_of
 from pgmlang.expr.build import gather, with_variables
@@ -164,6 +165,12 @@ class Form:
             sum(split_read(moment)[0] in squares for moment in product.moments) > 1
             for _, product in self.products
         )
+
+    @property
+    def summary(self) -> str:
+        names = listing([unknown.variable.name for unknown in self.unknowns]) or "nothing"
+        chains = listing([unknown.variable.name for unknown in self.unknowns if unknown.is_chain])
+        return f"a factor for each draw of {names}" + f", with {chains} whole" * bool(chains)
 
     def cost(self) -> tuple[float, int]:
         """The seconds that a sweep takes, and the bytes that it needs."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Floats, Ints
-from pgmlang.base.errors import ImpossibleEvidence, NotApplicable, listing
+from pgmlang.base.errors import ImpossibleEvidence, NotApplicable
 from pgmlang.base.units import show_seconds
 from pgmlang.graph.answers import Answer
 from pgmlang.inference.algorithm import Deferral, Estimate, Request
@@ -65,11 +65,8 @@ class VariationalStep(Step):
         self.problem, self.form = problem, problem.derived(form_of)
         self._sweep_seconds, memory = self.form.cost()
         self.options = dict(options)
-        names = listing([unknown.variable.name for unknown in self.form.unknowns]) or "nothing"
-        chains = listing([u.variable.name for u in self.form.unknowns if u.is_chain])
-        reason = f"a factor for each draw of {names}" + f", with {chains} whole" * bool(chains)
         self.estimate = Estimate(
-            reason, 0, memory, "approximate", notes=[ACCURACY], algorithm="vmp"
+            self.form.summary, 0, memory, "approximate", notes=[ACCURACY], algorithm="vmp"
         )
         if options["restarts"] is None:
             affordable = int(_SECONDS_FOR_RESTARTS / (_USUAL_SWEEPS * self._sweep_seconds))

@@ -1,0 +1,126 @@
+"""`variational_em`: the loop of `em`, with an E-step by vmp, mean field or belief propagation."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.errors import Error, NotApplicable
+from pgmlang.expr.build import apply, gather
+from pgmlang.inference import messages
+from pgmlang.inference.algorithm import Estimate, Request
+from pgmlang.inference.context import Context
+from pgmlang.inference.finite import FiniteProblem, FiniteResult
+from pgmlang.inference.learning.e_step import EStep, Expected, Likelihood, Sums, Values
+from pgmlang.inference.learning.finite import FiniteEStep
+from pgmlang.inference.learning.solvers import RunTables
+from pgmlang.inference.learning.step import propose_fit
+from pgmlang.inference.problem import Problem, Step
+from pgmlang.inference.sampling.posterior import unknowns
+from pgmlang.inference.variational.approximation import Approximation
+from pgmlang.inference.variational.ascent import Climb
+from pgmlang.inference.variational.checks import check_arguments
+from pgmlang.inference.variational.factors import Improper
+from pgmlang.inference.variational.form import Form
+from pgmlang.inference.variational.starts import start
+from pgmlang.views.conjugate.polynomials import NotConjugate
+
+_SWEEPS = 20  # in one E-step; the next goes on from there
+_TOLERANCE = 1e-12
+
+
+def propose(problem: Problem, request: Request) -> Step | str:
+    if problem.graph.tables is not None:
+        return "it does not read a network file's tables; convert the file to .pgm"
+    return propose_fit(problem, request, _e_step)
+
+
+def _e_step(likelihood: Likelihood, values: Values, request: Request) -> EStep:
+    graph, hidden = likelihood.core
+    name = request.options["e_step"]
+    drawn = (v for v in graph.variables_among(np.flatnonzero(hidden)) if v.role != "deterministic")
+    all_finite = all(variable.domain.finite for variable in drawn)
+    if name == "vmp" or (name == "auto" and not all_finite):
+        try:
+            return VariationalEStep(likelihood, values, request)
+        except NotConjugate as reason:
+            raise NotApplicable(str(reason)) from None
+    if not all_finite:
+        raise NotApplicable(f"an E-step by {name} needs all that is hidden to be finite")
+    solve = partial(_messages, "bp" if name == "auto" else name)
+    return FiniteEStep(likelihood, values, request, solve)
+
+
+def _messages(name: str, problem: FiniteProblem, request: Request) -> tuple[Estimate, RunTables]:
+    record = next(record for record in messages.APPROXIMATE if record.name == name)
+    if problem.task == "max" and "map" not in record.questions:
+        raise NotApplicable(f"{name} makes no hard assignments")
+    request = replace(request, options={option.name: option.default for option in record.options})
+    planned = record.propose(problem, request)
+    if isinstance(planned, str):
+        raise NotApplicable(planned)
+
+    def run(logs: Floats, evidence: Ints, context: Context) -> FiniteResult:
+        step = record.propose(replace(problem, tables=replace(problem.tables, logs=logs)), request)
+        if isinstance(step, str):
+            raise NotApplicable(step)
+        result: FiniteResult = step.run(evidence, context)
+        return result
+
+    return replace(planned.estimate, algorithm=name), run
+
+
+class VariationalEStep(EStep):
+    """The statistics are the weights of the functions of params in the bound."""
+
+    def __init__(self, likelihood: Likelihood, values: Values, request: Request) -> None:
+        graph, hidden = likelihood.core
+        free = unknowns(graph, ~hidden)
+        self._likelihood, self._lock = likelihood, threading.Lock()
+        self._form = form = Form(graph, free, ~np.isnan(likelihood.numbers))
+        numbers = likelihood.with_values(values)
+        self._fit = Approximation(form, numbers, Context(request.budget), likelihood.params)
+        dials = self._fit.dials
+        self.leaves = [dial.leaf for dial in dials]
+        self.terms = [(d.plate, apply("times", gather(d.leaf, d.indices), d.value)) for d in dials]
+        self.hidden = np.flatnonzero(free)
+        seconds, memory = form.cost()
+        self.estimate = Estimate(form.summary, _SWEEPS * seconds, memory, "approximate")
+        self.estimate.algorithm = "vmp"
+
+    def expect(
+        self, values: Values, context: Context, previous: Expected | None, sharpness: float = 1.0
+    ) -> Expected:
+        try:
+            self.raise_fault(values)
+        except Error:
+            return Expected(-math.inf)
+        with self._lock, np.errstate(all="ignore"):
+            fit = self._fit
+            fit.set_params(values)
+            try:
+                if previous and previous.memory:
+                    fit.restore(previous.memory)
+                else:
+                    start(fit, context.generator(), clustered=False)
+                climb = Climb().run(fit, _SWEEPS, _TOLERANCE)
+            except Improper:
+                return Expected(-math.inf)
+            return Expected(climb.bound, fit.slopes(self.leaves), climb.state)
+
+    def seeded(
+        self, values: Values, maximise: Callable[[Sums], Values], generator: np.random.Generator
+    ) -> Values:
+        if not any(unknown.variable.domain.finite for unknown in self._form.unknowns):
+            return values
+        with self._lock, np.errstate(all="ignore"):
+            self._fit.set_params(values)
+            start(self._fit, generator, clustered=True)
+            return maximise(self._fit.slopes(self.leaves))
+
+    def raise_fault(self, values: Values) -> None:
+        check_arguments(self._form, np.nan_to_num(self._likelihood.with_values(values)))
