@@ -206,3 +206,21 @@ def test_gibbs_keeps_a_conjugate_hierarchy_only_if_the_data_pin_its_effects_down
     answer = pgmlang.loads(text, data={"y": y}).query("marginal(variance)", seed=1)
     assert answer.algorithms == [algorithm]
     assert_mean(np.log(answer["variance"].draws), np.average(np.log(grid), weights=weights))
+
+
+def test_vector_effects_reach_the_neck_too():
+    y, shape = np.random.default_rng(3).normal(size=(8, 3)), 0.6 + 0.4 * np.eye(3)
+    text = """
+    data y[J, 3]: real
+    data shape[3, 3]: real
+    s ~ HalfCauchy(1)
+    var b[J, 3]: real ~ MvNormal(zeros(3), s^2 * shape)
+    y ~ Normal(b, 1)
+    """
+    s = np.exp(np.linspace(-9, 3, 600))
+    fits = [stats.multivariate_normal(cov=np.eye(3) + v * shape).pdf(y).prod() for v in s**2]
+    weights = np.array(fits) * s / (1 + s**2)
+    answer = pgmlang.loads(text, data={"y": y, "shape": shape}).query("marginal(s, b)", seed=1)
+    assert_mean(np.log(answer["s"].draws), np.average(np.log(s), weights=weights))
+    means = [np.linalg.solve(np.eye(3) + v * shape, v * shape @ y[0])[2] for v in s**2]
+    assert_mean(answer["b"].draws[:, 0, 2], np.average(means, weights=weights))

@@ -117,12 +117,16 @@ class _Chains:
 
     def _rewarms(self, verdict: Verdict, draws: int) -> bool:
         """Start afresh from where the chains are, if they diverge or may not have settled."""
+        diverging = verdict.diagnostics.get("divergences", 0) > MOST_DIVERGENT * draws
+        if (
+            diverging
+            and self.warmup
+            and sum(move.take_care() for chain in self.chains for move in chain.moves)
+        ):
+            self._warm_up(self.warmup)
+            return True
         if not self.may_rewarm:
             return False
-        diverging = verdict.diagnostics.get("divergences", 0) > MOST_DIVERGENT * draws
-        if diverging and sum(move.take_care() for chain in self.chains for move in chain.moves):
-            self._warm_up(2 * self.warmup)
-            return True
         sweeps = draws // len(self.chains)
         slow = verdict.shortfall > _MOST_GROWTH and not verdict.hopeless and self.warmed < sweeps
         if slow or (verdict.early and self.warmed < _MOST_GROWTH * sweeps):

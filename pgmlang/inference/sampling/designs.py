@@ -17,7 +17,7 @@ from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.blocks import Block
 from pgmlang.inference.sampling.hamiltonian import Nuts, RandomWalk
 from pgmlang.inference.sampling.pairs import PairMetropolis
-from pgmlang.inference.sampling.posterior import Posterior
+from pgmlang.inference.sampling.posterior import Posterior, elements_defined
 from pgmlang.inference.sampling.sites import SiteMetropolis
 from pgmlang.inference.sampling.step import Sweep, chain_step
 from pgmlang.inference.sampling.summing import summed_out
@@ -114,6 +114,8 @@ def _hamiltonian(posterior: Posterior, most_states: int) -> Sweep:
 def _one_by_one(posterior: Posterior, chosen: Bools) -> list[Block]:
     if not chosen.any():
         return []
+    if (chosen & _counted(posterior)).any():
+        return _stepwise(posterior, chosen)
     try:
         return Blocking(posterior.view, chosen).blocks()
     except NotApplicable:
@@ -122,7 +124,7 @@ def _one_by_one(posterior: Posterior, chosen: Bools) -> list[Block]:
 
 def _stepwise(posterior: Posterior, chosen: Bools) -> list[Block]:
     """Where pairs too leave states cut off, the chains' different starts will show it."""
-    tied = chosen & ~posterior.continuous & _constrained(posterior)
+    tied = chosen & ~posterior.continuous & (_constrained(posterior) | _counted(posterior))
     pairs = [PairMetropolis(posterior, tied)] if tied.sum() > 1 else []
     return [SiteMetropolis(posterior, chosen), *pairs] if chosen.any() else []
 
@@ -138,6 +140,12 @@ def _metropolis(posterior: Posterior) -> Sweep:
 
 def _scalars(posterior: Posterior) -> Bools:
     return posterior.graph.elements_where(lambda variable: variable.domain.kind not in RANKS)
+
+
+def _counted(posterior: Posterior) -> Bools:
+    """The elements of multinomial draws, which must keep their total."""
+    draws = (family for family in posterior.graph.families if isinstance(family, Draw))
+    return elements_defined(posterior.graph, (d for d in draws if d.law.discrete and d.law.shape))
 
 
 def _constrained(posterior: Posterior) -> Bools:

@@ -19,7 +19,7 @@ from pgmlang.views.density.view import DensityView
 _MOST_HISTORY = 1 << 21  # numbers
 _MOST_DIRECTIONS = 64
 _LARGEST_STRETCHED = 2000  # coordinates
-_CAREFUL = 0.93, 0.99  # the acceptance to aim at after divergences
+_CAREFUL = 0.9, 0.97, 0.995  # the acceptance to aim at after divergences
 _FIRST_DEPTH = 5  # while the metric is still poor, long trajectories are wasted
 
 

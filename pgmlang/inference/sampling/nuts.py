@@ -11,6 +11,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.kernel import kernel, kernel_with
+from pgmlang.codegen.linear import dot
 from pgmlang.codegen.natives import invoke, shifted
 from pgmlang.codegen.variates import normal, uniform
 from pgmlang.inference.sampling.blocks import function_at, move_kernel
@@ -44,14 +45,6 @@ def _copy(target: Floats, source: Floats, size: int) -> None:
 
 
 @_helper
-def _dot(left: Floats, right: Floats, size: int) -> float:
-    total = 0.0
-    for at in range(size):
-        total += left[at] * right[at]
-    return total
-
-
-@_helper
 def _add(target: Floats, factor: float, source: Floats, size: int) -> None:
     for at in range(size):
         target[at] += factor * source[at]
@@ -62,7 +55,7 @@ def _stretch(vector: Floats, directions: Floats, rank: int, size: int) -> None:
     """The directions are orthonormal, and each is followed by its stretch less 1."""
     for number in range(rank):
         direction = shifted(directions, number * (size + 1))
-        _add(vector, direction[size] * _dot(direction, vector, size), direction, size)
+        _add(vector, direction[size] * dot(direction, vector, size), direction, size)
 
 
 @_helper
@@ -206,7 +199,7 @@ def _extend(
             return -1.0, accepted
         _whiten(force, _row(memory, size, GRADIENT), layout, memory, rank)
         _add(momentum, step / 2, force, size)
-        error = _dot(momentum, momentum, size) / 2 - log_density - energy
+        error = dot(momentum, momentum, size) / 2 - log_density - energy
         if not error < _DIVERGENT:
             marks[DIVERGENCES] += 1
             return -1.0, accepted
@@ -240,7 +233,7 @@ def no_u_turn(
         back[size + at] = total[at] = normal(stream)
     _whiten(shifted(back, 2 * size), _row(memory, size, GRADIENT), layout, memory, marks[RANK])
     _copy(shifted(back, 3 * size), back, 3 * size)
-    energy = _dot(total, total, size) / 2 - memory[LOG_DENSITY]
+    energy = dot(total, total, size) / 2 - memory[LOG_DENSITY]
     # A step that varies cannot keep in time with an orbit, and so miss its turns.
     step, weight, accepted = memory[STEP] * (0.85 + 0.3 * uniform(stream)), 1.0, 0.0
     for depth in range(marks[DEPTH]):

@@ -6,6 +6,7 @@ that is the non-centred form, and with a precise one the centred form. The warm-
 observations; the posterior is the same whatever they are.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from pgmlang.base.arrays import Bools, Floats, Ints, join
 from pgmlang.distributions import DISTRIBUTIONS, Simple
 from pgmlang.distributions.definition import log
-from pgmlang.expr.build import apply, gather
+from pgmlang.expr.build import apply, constant, gather
 from pgmlang.expr.nodes import Expr
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.factor_graph import FactorGraph
@@ -22,7 +23,31 @@ from pgmlang.inference.sampling.posterior import padded, with_setting
 from pgmlang.views.density.rows import target_of
 from pgmlang.views.density.transforms import can_standardise
 
+_LONGEST_SPLIT = 4  # entries; the code grows as their cube
 _LEAST_INFORMATION = 0.01  # a precision times the effect's variance
+
+
+def _in_turn(family: Family, moving: Bools) -> Iterator[Family]:
+    """A short normal vector of unknown covariance as its entries, each given those before it."""
+    if not (isinstance(family, Draw) and isinstance(law := family.law, Simple)):
+        yield family
+        return
+    short = law.distribution.name == "MvNormal" and law.shape[0] <= _LONGEST_SPLIT
+    if not (short and law.arguments[1].random and moving[defined_elements(family)].all()):
+        yield family
+        return
+    at = [constant(position) for position in range(law.shape[0])]
+    means = [gather(law.canonical[0], [i]) for i in at]
+    covariance = [[gather(law.canonical[1], [i, j]) for j in at] for i in at]
+    for k, position in enumerate(at):
+        given = means[k], covariance[k][k]
+        normal = Simple(DISTRIBUTIONS["Normal"], ("mean", "variance"), given, law.span)
+        yield (entry := replace(family, indices=(*family.indices, position), law=normal))
+        for i in range(k + 1, len(at)):
+            slope = covariance[i][k] / covariance[k][k]
+            means[i] += slope * (target_of(entry) - means[k])
+            for j in range(k + 1, i + 1):
+                covariance[i][j] -= slope * covariance[j][k]
 
 
 class Pooling:
@@ -36,7 +61,7 @@ class Pooling:
         varying = {v.node for v in graph.variables_among(np.flatnonzero(moving))}
         varying |= {f.variable.node for f in graph.families if isinstance(f, Definition)}
         families: list[Family] = []
-        for family in graph.families:
+        for family in (part for whole in graph.families for part in _in_turn(whole, moving)):
             if not (isinstance(family, Draw) and isinstance(family.law, Simple)):
                 families.append(family)
                 continue

@@ -10,7 +10,7 @@ from pgmlang.inference.sampling.diagnostics import FEWEST_DRAWS, diagnose
 from pgmlang.inference.sampling.readout import NO_HITS
 from pgmlang.inference.sampling.tally import Summary
 
-MOST_DIVERGENT = 0.002  # the share of draws
+MOST_DIVERGENT = 1e-4  # the share of draws; even a few can mean that a region is never entered
 _RUNAWAY = 1e100
 _SLOWEST = 4  # columns, chosen by how far they move in the last `_GLANCE` draws
 _GLANCE = 250
@@ -58,14 +58,14 @@ def judge(summary: Summary, counts: dict[str, float], rule: Rule, hasty: bool) -
     guards = np.arange(len(watch.sizes) - watch.guards, len(watch.sizes))
     if len(lost := guards[~(np.abs(summary.mean[guards]) + summary.sd[guards] < _RUNAWAY)]):
         verdict.advice, verdict.hopeless = f"{watch.name(lost[0])} runs off; {_IMPROPER}", True
-    elif not verdict.advice and not summary.mean[watch.events].all():
-        verdict.advice, verdict.shortfall = NO_HITS, 4
     elif not verdict.advice and counts.get("divergences", 0) > MOST_DIVERGENT * draws:
         verdict.hopeless = True
         verdict.advice = (
             f"{counts['divergences']:,.0f} of {draws:,} trajectories diverged, so part of the "
             "posterior may be missed; tighten the priors on scales, or try `using gibbs`"
         )
+    elif not verdict.advice and not summary.mean[watch.events].all():
+        verdict.advice, verdict.shortfall = NO_HITS, 4
     return verdict
 
 
