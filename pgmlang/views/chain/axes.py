@@ -55,6 +55,15 @@ class TimeAxes:
                 for key in ((one, axis), (other, axis)) if level else ():
                     self.lagged[key] = max(level, self.lagged.get(key, 0))
 
+    def is_table(self, node: Random) -> bool:
+        """Whether data choose which elements are read, and none is tied to a neighbour."""
+        regular = [
+            {form_at(at, 0) is not None for touched, at in term.touches if touched is node and at}
+            for term in self.terms
+        ]
+        tied = self.lagged.get((node, 0)) == _SURE or {True, False} in regular
+        return {False} in regular and not tied
+
     def seed(self, candidates: Sequence[tuple[Random, int]]) -> None:
         """Take each as time, with all that moves with it, unless it meets a timed variable."""
         for node, axis in candidates:

@@ -123,7 +123,15 @@ class _Recogniser:
             return lag * is_target, lag, variable.role == "data", is_target, node.shape[0]
 
         nodes = [node for node in self.variables if node.shape and any(likelihood(node)[:-1])]
-        return [(node, 0) for node in sorted(nodes, key=likelihood, reverse=True)]
+        nodes.sort(key=likelihood, reverse=True)
+        if tables := [node for node in nodes if self.times.is_table(node)]:
+            # Time runs along the rows that look them up, as it does along games and not players.
+            rows = [node for node, v in self.variables.items() if node.shape and not v.top_level]
+            nodes = [*(node for node in nodes if node not in tables), *rows, *tables]
+        return [(node, 0) for node in nodes]
+
+    def _is_reported_table(self, node: Random) -> bool:
+        return self.hidden[node] in self.outlook.targets and self.times.is_table(node)
 
     def _lane_choices(self) -> list[dict[Random, int]]:
         """The ways to see many sequences, the most first, and last the way to see one."""
@@ -144,6 +152,8 @@ class _Recogniser:
     ) -> None:
         """Give steps to the elements that have no time axis, but belong to one moment each."""
         waiting = [node for node in self.hidden if node not in tracks]
+        if self.outlook.filtering:  # later rows may look any element up again
+            waiting = [node for node in waiting if not self._is_reported_table(node)]
         while found := [node for node in waiting if _may_scatter(node, terms, tracks)]:
             for node in found:
                 waiting.remove(node)
