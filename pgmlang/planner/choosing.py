@@ -78,7 +78,7 @@ class _Tender:
     def _proposal(self, algorithm: Algorithm[Any, Any], seconds_to_beat: float) -> Step | str:
         question = self.problem.query.question
         if question not in algorithm.questions:
-            return f"it does not answer {question}"
+            return Deferral(f"it does not answer {question}")
         options = registry.options_of(algorithm, self.using)
         request = Request(self.budget, options, bool(self.using), seconds_to_beat, _step_for)
         step: Step | str
