@@ -5,6 +5,7 @@ port is the site's weighted sum; under a factorised belief each unknown in the s
 """
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
@@ -58,24 +59,41 @@ def is_thin(matrix: csr_array) -> bool:
     return bool((np.diff(matrix.indptr) ** 2.0).sum() < np.prod(matrix.shape, dtype=float))
 
 
-def _outer_products(matrix: csr_array) -> csr_array:
+def outer_products(matrix: csr_array) -> csr_array:
     """Each row times itself, flattened."""
     lengths, size = np.diff(matrix.indptr).astype(np.int64), matrix.shape[1]
     partners = lengths.repeat(lengths)
     left = np.arange(matrix.nnz).repeat(partners)
-    right = ranges(matrix.indptr[:-1].repeat(lengths), partners)
+    right = ranges(starts_of(lengths)[:-1].repeat(lengths), partners)
     cells = matrix.indices[left].astype(np.int64) * size + matrix.indices[right]
     values = matrix.data[left] * matrix.data[right]
     return csr_array((values, cells, starts_of(lengths**2)), (len(lengths), size * size))
 
 
-class Full(Belief):
+class Correlated(Belief):
+    """It holds the Gaussian rows exactly, and has a port for each site that reads an unknown."""
+
+    _proper: bool  # whether those rows alone make it so
+
     def __init__(self, sites: Sites) -> None:
-        self._matrix = matrix = sites.matrix[np.diff(sites.matrix.indptr) > 0]
-        self.starts = starts_of(np.diff(sites.matrix.indptr) > 0)
-        self.coefficients, self.linked = np.ones(matrix.shape[0]), np.zeros(0, np.int64)
-        self._pairs = _outer_products(matrix) if is_thin(matrix) else None
-        self._rows = matrix.toarray() if self._pairs is None else matrix
+        active = np.diff(sites.matrix.indptr) > 0
+        self._matrix, self.starts = sites.matrix[active], starts_of(active)
+        self.coefficients, self.linked = np.ones(active.sum()), np.zeros(0, np.int64)
+
+    @staticmethod
+    def _are_safe(pivots: Floats, diagonal: Floats) -> bool:
+        return bool((pivots > 1e-14 * np.abs(diagonal)).all())
+
+    def unanchored(self) -> Floats:
+        return np.full(len(self.coefficients), float(not self._proper))
+
+
+class Full(Correlated):
+    def __init__(self, sites: Sites) -> None:
+        super().__init__(sites)
+        matrix = self._matrix
+        self._pairs = outer_products(matrix) if is_thin(matrix) else None
+        self._rows: Any = matrix.toarray() if self._pairs is None else matrix
         weighted = sites.gaussian.T @ diags_array(sites.weights)
         self._proper = self._solve(
             (weighted @ sites.gaussian).toarray(), -(weighted @ sites.offsets), keep=True
@@ -84,7 +102,7 @@ class Full(Belief):
     def _solve(self, precision: Floats, shift: Floats, keep: bool = False) -> bool:
         try:
             pivots = np.linalg.cholesky(precision).diagonal() ** 2
-            proper = bool((pivots > 1e-14 * precision.diagonal()).all())
+            proper = self._are_safe(pivots, precision.diagonal())
         except np.linalg.LinAlgError:
             proper = False
         if proper or keep:
@@ -96,11 +114,11 @@ class Full(Belief):
 
     @property
     def variances(self) -> Floats:
-        return self._covariance.diagonal().copy()
+        return np.array(self._covariance.diagonal(), np.float64)
 
     def _row(self, port: int) -> tuple[Ints, Floats]:
         own = slice(*self._matrix.indptr[port : port + 2])
-        return self._matrix.indices[own], self._matrix.data[own]
+        return self._matrix.indices[own].astype(np.int64), self._matrix.data[own]
 
     def marginals(self, ports: Ports) -> tuple[Floats, Floats]:
         if not isinstance(ports, slice) and len(ports) == 1:
@@ -134,9 +152,6 @@ class Full(Belief):
         self._shift[at] += shift * row
         return True
 
-    def unanchored(self) -> Floats:
-        return np.full(len(self.coefficients), float(not self._proper))
-
     def log_determinant(self) -> float:
         return -float(np.linalg.slogdet(self._precision)[1])
 
@@ -146,7 +161,7 @@ class Full(Belief):
 
     def draws(self, count: int, generator: np.random.Generator) -> Floats:
         root = np.linalg.cholesky(self.covariance(np.arange(len(self.mean))))
-        return self.mean + generator.standard_normal((count, len(root))) @ root.T
+        return np.asarray(self.mean + generator.standard_normal((count, len(root))) @ root.T)
 
 
 class Factorised(Belief):

@@ -123,7 +123,8 @@ class Engine:
             return
         matrix = self.sites.matrix
         rounds, last = np.zeros(matrix.shape[0], np.int64), np.zeros(matrix.shape[1], np.int64)
-        _number_rounds.sized(matrix.nnz)(self.belief.starts, matrix.indices, last, rounds)
+        columns = matrix.indices.astype(np.int64)
+        _number_rounds.sized(matrix.nnz)(self.belief.starts, columns, last, rounds)
         order = rounds.argsort(kind="stable")
         yield from np.split(order, np.bincount(rounds).cumsum())[1:-1]
 
@@ -153,7 +154,7 @@ class Engine:
             flat = left[weak] > -_FLAT * precisions[weak]
             left[weak], pulls[weak] = np.where(flat, _FLAT * precisions[weak], np.nan), 0.0
         part_means, part_variances = weights * (means + pulls), weights * weights / left
-        mean = np.bincount(owners, part_means)
+        mean = np.bincount(owners, part_means).astype(np.float64, copy=False)
         variance = np.bincount(owners, part_variances) + self._noises[batch.senders]
 
         log_mass, gain, pull = self._project(batch.senders, mean, variance)

@@ -1,6 +1,7 @@
 """When `ep` and `adf` apply. What they need is imported only once they might."""
 
 import math
+from typing import TYPE_CHECKING
 
 from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.affine import box_of
@@ -10,10 +11,13 @@ from pgmlang.graph.families import Family
 from pgmlang.inference.algorithm import Deferral, Request
 from pgmlang.inference.problem import Problem, Step
 
+if TYPE_CHECKING:
+    from pgmlang.inference.expectation.step import ExpectationStep
+
 _SAMPLING_SECONDS_PER_ROW = 2e-3  # some 200,000 gradients, at 10 ns a row
 _COST = (
-    "the data are too many to sample in time; means are usually within a tenth of a standard "
-    "deviation, but skew, heavy tails and further modes are lost (`using hmc` keeps them)"
+    "the data are too many to sample in time; a Gaussian gives means and spreads, "
+    "but skew, heavy tails and further modes are lost (`using hmc` keeps them)"
 )
 
 
@@ -28,9 +32,11 @@ def propose_adf(problem: Problem, request: Request) -> Step | str:
 def propose_default(problem: Problem, request: Request) -> Step | str:
     if problem.graph.derived(_row_count) * _SAMPLING_SECONDS_PER_ROW < request.seconds_to_beat:
         return Deferral("the data are few enough to sample")
-    step = propose_ep(problem, request)
+    step = _step(problem, request, once=False)
     if isinstance(step, str):
         return Deferral(step)
+    if step.misjudges_a_hub:
+        return Deferral("it cannot afford the correlations of an unknown that most terms share")
     step.estimate.notes.append(_COST)
     return step
 
@@ -46,7 +52,7 @@ def _rows(family: Family) -> int:
     return math.prod(map(len, (box_of(loops) or box_of(loops[:1]) or {}).values()))
 
 
-def _step(problem: Problem, request: Request, once: bool) -> Step | str:
+def _step(problem: Problem, request: Request, once: bool) -> "ExpectationStep | str":
     from pgmlang.inference.expectation.step import ExpectationStep
 
     try:

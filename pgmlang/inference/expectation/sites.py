@@ -10,11 +10,11 @@ from scipy.sparse import csr_array, vstack
 from pgmlang.base.arrays import Bools, Floats, Ints, starts_of
 from pgmlang.base.errors import ImpossibleEvidence, NotApplicable
 from pgmlang.graph.dependencies import body_of, variables_read
-from pgmlang.graph.families import Definition, Draw, Family
+from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.inference.expectation.moments import Moments
 from pgmlang.inference.expectation.terms import Term, Tilt, as_csr
 from pgmlang.inference.problem import Problem
-from pgmlang.inference.sampling.inlined import inlined, needed
+from pgmlang.inference.sampling.inlined import inlined, needed, one_turn
 from pgmlang.inference.sampling.posterior import Posterior, elements_defined, only
 from pgmlang.inference.sampling.summing import summed_out
 from pgmlang.views.linear.forms import Expander, NotLinear
@@ -57,10 +57,14 @@ class Sites:
         found, centre = np.empty((3, len(rows))), mean + self.shifts[rows]
         for tilt, at, own in self._by_tilt(rows):
             found[:, own] = tilt.moments(at, centre[own], sd[own])
-            if (barren := found[0, own] == -np.inf).any():
-                tilt.log_weights(at[barren], centre[own][barren, None], strict=True)
+            if (found[0, own] == -np.inf).any():
                 raise ImpossibleEvidence("the evidence is impossible", tilt.term.span)
         return Moments(*found)
+
+    def unread(self) -> Bools:
+        """The unknowns that no row reads."""
+        columns = np.append(self.matrix.indices, self.gaussian.indices)
+        return np.asarray(np.bincount(columns, minlength=len(self.elements)) == 0)
 
     def idle_log_weight(self) -> float:
         """Of the sites that read no unknown."""
@@ -77,7 +81,7 @@ class Model:
     """The structure, found once. Raises `NotApplicable`."""
 
     def __init__(self, problem: Problem) -> None:
-        posterior, self.summed = _summed(_with_predictions(inlined(problem)))
+        posterior, self.summed = _summed(_with_predictions(one_turn(inlined(problem))))
         self.posterior, graph = posterior, posterior.graph
         self.free = np.flatnonzero(posterior.free)
         unknown = graph.variables_among(self.free)
@@ -87,7 +91,7 @@ class Model:
             if variable.domain.kind != "real":
                 raise NotApplicable(f"no Gaussian suits {variable.name}, which is not of type real")
         if not unknown:
-            raise NotApplicable("there is no real unknown to fit a Gaussian to")
+            raise NotApplicable("no evidence bears on a real unknown; try `using forward`")
         expander = Expander({variable.node for variable in unknown})
         gaussian = [family for family in graph.families if _is_quadratic(family, expander)]
         self.view = LinearView(only(graph, gaussian), unknown)
@@ -151,9 +155,13 @@ def _with_predictions(posterior: Posterior) -> Posterior:
     graph, later = posterior.graph, list(posterior.later)
     real = (v for v in graph.variables if v.domain.kind == "real")
     expander = Expander({v.node for v in real if not posterior.observed[v.ids].all()})
+    unknown = graph.variables_among(np.flatnonzero(posterior.free))
+    finite = {variable.node for variable in unknown if variable.domain.finite}
 
     def fits(family: Family) -> bool:
-        others = {f.variable.node for f in later if f is not family and hasattr(f, "variable")}
+        others = finite | {
+            f.variable.node for f in later if f is not family and not isinstance(f, Weight)
+        }
         if not isinstance(family, Draw) or not others.isdisjoint(variables_read(body_of(family))):
             return False
         return family.variable.domain.kind == "real" and _is_quadratic(family, expander)

@@ -15,8 +15,8 @@ from pgmlang.graph.families import Draw
 from pgmlang.graph.queries import Target
 from pgmlang.inference.algorithm import Estimate
 from pgmlang.inference.context import Context
-from pgmlang.inference.expectation.beliefs import Factorised, Full, is_thin
 from pgmlang.inference.expectation.engine import Engine, Fit
+from pgmlang.inference.expectation.layout import Layout
 from pgmlang.inference.expectation.sites import Model, Sites
 from pgmlang.inference.gaussian.summaries import normal_marginal
 from pgmlang.inference.problem import Problem, Step
@@ -26,8 +26,6 @@ from pgmlang.inference.sampling.readout import Readout, refusal
 from pgmlang.inference.sampling.tally import Summary, Tally
 from pgmlang.views.density.view import DensityView
 
-_MOST_FULL = 1500  # unknowns
-_MOST_FULL_PRODUCTS = 2e10  # in a sweep
 _DRAWS = 1000, 40_000
 _ENTRIES_DRAWN = 10**8
 _ENTRIES_AT_ONCE = 1 << 21
@@ -43,30 +41,30 @@ class ExpectationStep(Step):
         self.problem, self.options, self.once = problem, options, once
         self.model = Model(problem)
         self._sites = sites = self.model.bind(problem.numbers(problem.given.sample))
-        count, size = sites.matrix.shape
-        dense = 0 if is_thin(sites.matrix) else count * size
-        pairs = dense or int((np.diff(sites.matrix.indptr) ** 2.0).sum())
-        products = size**3 + dense * size
-        self.full = options["covariance"] == "full" or (
-            options["covariance"] == "auto"
-            and size <= _MOST_FULL
-            and (count * size**2 if once else products) <= _MOST_FULL_PRODUCTS
-        )
+        self.layout = layout = Layout.chosen(sites, options["covariance"], once)
+        self.full, (count, size) = layout.full, sites.matrix.shape
         entries = sites.matrix.nnz + sites.gaussian.nnz
         points = sum(tilt.rows.count for tilt in sites.tilts if not tilt.term.is_step)
-        sweep = 1e-3 + 5e-8 * entries + 5e-7 * points + self.full * 1e-10 * products
+        sweep = 1e-3 + 5e-8 * entries + 5e-7 * points + layout.seconds
         shape = "with full covariance" if self.full else "taken as independent"
         self.estimate = Estimate(
             f"a Gaussian over {size:,} unknowns, {shape}, fitted to {count:,} other terms",
             sweep + self.full * 3e-4 * count if once else _USUAL_SWEEPS * sweep,
-            200 * entries + self.full * (40 * size**2 + 40 * pairs),
+            200 * entries + layout.bytes,
             "approximate",
             integrated=self.model.summed or None,
         )
         if not self.full:
             self.estimate.notes.append("with no correlations kept, spreads may be too narrow")
-        if self._needs_draws:
-            self._predict  # noqa: B018  (it may decline)
+        self._predict = _forward(self.model) if self._needs_draws else None
+
+    @property
+    def misjudges_a_hub(self) -> bool:
+        """With no correlations, an unknown that many terms share comes out far too certain."""
+        matrix = self._sites.matrix
+        return (
+            not self.full and np.bincount(matrix.indices, minlength=1).max() > matrix.shape[0] / 5
+        )
 
     def elements(self) -> Ints:
         return np.flatnonzero(self.problem.core[1])
@@ -77,8 +75,12 @@ class ExpectationStep(Step):
 
     def fit(self, numbers: Floats, context: Context) -> Fit:
         sites, options = self._bound(numbers), self.options
+        for element in sites.elements[sites.unread()][:1].tolist():
+            graph = self.problem.graph
+            message = f"the model is improper: nothing pins down {graph.element_name(element)}"
+            raise ModelError(message, graph.variable_of(element).span, "give it a prior")
         with np.errstate(all="ignore"):
-            engine = Engine(sites, Full(sites) if self.full else Factorised(sites), context)
+            engine = Engine(sites, self.layout.belief(sites, context), context)
             if self.once:
                 return engine.one_pass()
             return engine.iterate(options["iterations"], options["tolerance"], options["damping"])
@@ -120,17 +122,6 @@ class ExpectationStep(Step):
         names = [problem.graph.element_name(element) for element in elements.tolist()]
         return Answer(joint=Joint(names, mean=means[elements], covariance=covariance))
 
-    @cached_property
-    def _predict(self) -> Function | None:
-        """Draws and defines the rest, given the Gaussian's coordinates."""
-        posterior = self.model.posterior
-        later = self.model.later
-        if not later:
-            return None
-        graph = only(posterior.graph, later)
-        drawn = elements_defined(graph, (family for family in later if isinstance(family, Draw)))
-        return DensityView(graph, posterior.observed).forward(drawn)
-
     def _drawn(self, fit: Fit, numbers: Floats, context: Context) -> Answer:
         query, generator, readout = self.problem.query, context.generator(), Readout(self.problem)
         count = int(np.clip(_ENTRIES_DRAWN // len(numbers), *_DRAWS))
@@ -149,3 +140,12 @@ class ExpectationStep(Step):
         answer = readout.answer(Summary([tally]), generator)
         answer.diagnostics["draws"] = count
         return answer
+
+
+def _forward(model: Model) -> Function | None:
+    """Draws and defines the rest, given the Gaussian's coordinates."""
+    if not model.later:
+        return None
+    graph = only(model.posterior.graph, model.later)
+    drawn = elements_defined(graph, (family for family in model.later if isinstance(family, Draw)))
+    return DensityView(graph, model.posterior.observed).forward(drawn)

@@ -88,8 +88,8 @@ class _Noise:
         offsets = np.stack([_by_row(rows, form.offset) for form in self.means], axis=1)
         spread = _by_row(rows, self.spread)
         noises = spread if self.spread.shape else spread[:, None, None] ** 2 * np.eye(count)
-        cells = {t.first: size + k for k, t in enumerate(self.targets) if isinstance(t, Random)}
-        kept = [cells.get(cell, cell) for cell in range(size)]
+        made = {t.first: size + k for k, t in enumerate(self.targets) if isinstance(t, Random)}
+        kept = [made.get(cell, cell) for cell in range(size)]
         seen = [(size + k, _by_row(rows, t)) for k, t in enumerate(self.targets) if not t.random]
 
         def move(belief: _Gaussian, row: int) -> None:
@@ -138,9 +138,7 @@ class _Site:
                 belief.log_weight += tilt.log_weights(at, mean[None], strict=True).item()
                 return
             log_mass, moved, kept = (part.item() for part in tilt.moments(at, mean, sd))
-            if log_mass == -math.inf:
-                tilt.log_weights(at, mean[None], strict=True)
-            elif not math.isfinite(moved + kept):
+            if log_mass != -math.inf and not math.isfinite(moved + kept):
                 raise NotApplicable("this term leaves no finite variance", self.term.span)
             belief.match(gain / sd, log_mass, moved, kept)
 

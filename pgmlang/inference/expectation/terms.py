@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from pgmlang.base.arrays import Array, Floats, Ints
-from pgmlang.base.errors import NotApplicable
+from pgmlang.base.errors import NotApplicable, NotConverged
 from pgmlang.base.source import Span
 from pgmlang.base.sparse import Sparse
 from pgmlang.expr.build import apply, constant, rebuild, select, switch
@@ -30,8 +30,10 @@ from pgmlang.views.linear.forms import Expander, Form, NotLinear
 from pgmlang.views.linear.quadratic import Collector
 
 _ORDERINGS = ("lt", "le", "gt", "ge")
+_ROUNDINGS = ("floor", "floordiv", "mod")
 _SMOOTH_MARKS = np.array([-8.0, -3, 0, 3, 8])  # a sum's own scale is where its weight bends
 _CLEAR = 8.0  # standard deviations from a corner, at which it no longer matters
+_STEEP = 2.0  # beyond this slope, a narrow bump could hide between a few points
 _ROWS_AT_ONCE = 4096
 
 
@@ -48,6 +50,7 @@ class Term:
 
     def __init__(self, log_weight: Expr, expander: Expander, span: Span | None) -> None:
         self.span, self._expander = span, expander
+        self.place = f" at {span}" if span else ""
         self.sums: dict[Symbol, Form] = {}
         self.corners: set[Symbol] = set()  # the weight may jump or bend where these are 0
         self._inner: set[Symbol] = set()
@@ -55,14 +58,14 @@ class Term:
         self._compared: set[Symbol] = set()
         log_weight = self._without_infinities(log_weight, {})
         # A probit is a step in its argument plus standard normal noise.
-        score = self._probit_score(unchecked(log_weight, lambda _: False))
+        score = self._probit_score(bare := unchecked(log_weight, lambda _: False))
+        self.hides_jumps = self._hides_jumps(bare)
         self.noise = float(score is not None)
         self.log_weight = self._visit(select(score > 0, 0.0, -np.inf) if score else log_weight)
         self.is_step = len(self.sums) == 1 and bool(self._compared)
 
     def refusal(self) -> NotApplicable:
-        place = f" at {self.span}" if self.span else ""
-        return NotApplicable(f"the term{place} reads more than one weighted sum of the unknowns")
+        return NotApplicable(f"the term{self.place} reads more than one weighted sum of unknowns")
 
     def _without_infinities(self, node: Expr, done: dict[Expr, Expr]) -> Expr:
         """Settle the tests that an unknown is finite."""
@@ -74,6 +77,23 @@ class Term:
                     children[0] = constant(0.0)
             done[node] = rebuild(node, children)
         return done.get(node, node)
+
+    def _hides_jumps(self, root: Expr) -> bool:
+        """Whether the weight may jump at places that `corners` will not show."""
+        pending, seen = [root], {root}
+        while pending:
+            node = pending.pop()
+            if isinstance(node, Apply) and node.name in _ROUNDINGS:
+                return True
+            if isinstance(node, Apply) and node.name in _ORDERINGS:
+                left, right = node.children
+                left = left.children[0] if is_operation(left, "abs") else left
+                if left.kind == "real" and not self._form(left - right):
+                    return True
+            fresh = {child for child in node.children if self._expander.unknown_in(child)} - seen
+            seen |= fresh
+            pending += fresh
+        return False
 
     def _probit_score(self, node: Expr) -> Expr | None:
         if isinstance(node, Switch) and not self._expander.unknown_in(node.selector):
@@ -186,7 +206,13 @@ class Tilt:
             below, above = self._levels
             return stepped(-(mean + self.offsets[0][at]) / sd, below[at], above[at])
         chunks = (slice(n, n + _ROWS_AT_ONCE) for n in range(0, len(at), _ROWS_AT_ONCE))
-        return Moments(*np.hstack([self._integrated(at[c], mean[c], sd[c]) for c in chunks]))
+        found = Moments(*np.hstack([self._integrated(at[c], mean[c], sd[c]) for c in chunks]))
+        if (barren := found.log_mass == -np.inf).any():
+            self.log_weights(at[barren], mean[barren, None], strict=True)
+            if self.term.hides_jumps:
+                message = f"found no value that the term{self.term.place} allows"
+                raise NotConverged(message, hint="it may be impossible, or too narrow to find")
+        return found
 
     def _integrated(self, at: Ints, mean: Floats, sd: Floats) -> Moments:
         def weight(some: Ints, points: Floats) -> Floats:
@@ -203,5 +229,5 @@ class Tilt:
             return np.hstack(marks)
 
         clear = np.abs(centres[sharp]) >= _CLEAR * np.abs(slopes[sharp])
-        gentle = clear.all(axis=0) & (np.abs(slopes[~sharp]) < 1).all(axis=0)
-        return integrated(weight, gentle, landmarks)
+        gentle = clear.all(axis=0) & (np.abs(slopes[~sharp]) < _STEEP).all(axis=0)
+        return integrated(weight, gentle & (not self.term.hides_jumps), landmarks)

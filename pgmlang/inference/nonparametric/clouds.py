@@ -9,7 +9,7 @@ from pgmlang.base.arrays import Floats, Ints
 _KERNELS = 120
 _SHRINKINGS = np.array([2.0, 1, 1, 0.3, 0.3, 0.1])  # of the usual bandwidth, for separate modes
 _FREEDOM = 4.0  # of the kernels, whose heavy tails keep importance weights bounded
-_LEAST_SIZE = 12.0  # the effective number of particles on which a mixture is built
+_LEAST_SHARE = 0.25  # the effective share of the particles on which a mixture is built
 
 
 def log_sum(logs: Floats) -> Floats:
@@ -46,7 +46,7 @@ class Mixture:
         """Weights that rest on too few points are flattened first, so that no mode is lost."""
         possible = np.isfinite(logs)
         points, logs = points[possible], logs[possible]
-        while effective_size(shares_of(logs)) < min(_LEAST_SIZE, len(logs) / 2):
+        while effective_size(shares_of(logs)) < _LEAST_SHARE * len(logs):
             logs = logs * 0.7
         centres = points[resampled(shares_of(logs), _KERNELS, generator)]
         low, high = np.quantile(centres, [0.1, 0.9], axis=0)

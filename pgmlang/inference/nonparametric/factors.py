@@ -1,4 +1,4 @@
-"""A graph as nodes, each a number or a short vector, and one factor for each set of linked nodes."""
+"""A graph as nodes, each a number or a short vector, and a factor for each linked set of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -95,8 +95,8 @@ class Network:
                     raise NotApplicable(f"only a part of a vector of {variable.name} is unknown")
         self.nodes = list(nodes.values())
         self.statements = [_Statement(family, ranks) for family in families]
-        factors = {(): (fixed := Factor(()))}
-        self.fixed = fixed
+        self.fixed = Factor(())
+        factors: dict[tuple[int, ...], Factor] = {(): self.fixed}
         for statement in self.statements:
             for row, firsts in enumerate(statement.firsts.tolist()):
                 scope = tuple(sorted(nodes.keys() & firsts))
@@ -136,7 +136,9 @@ class Weights:
         }
         self._rows = {s: Rows(bound, rank=3).expand(s.family.plate) for s in network.statements}
 
-    def __call__(self, factor: Factor, values: Mapping[Node, Floats], strict: bool = False) -> Floats:
+    def __call__(
+        self, factor: Factor, values: Mapping[Node, Floats], strict: bool = False
+    ) -> Floats:
         """Log weights as [i, j], for values as [i, j, coordinate] that broadcast together.
 
         A fault has no weight, or if `strict` is raised.

@@ -22,8 +22,8 @@ from pgmlang.inference.nonparametric.factors import Factor, Network, Node, Weigh
 
 _PAIRS_AT_ONCE = 1 << 15
 _DEFENSIVE_KERNELS = 12  # of the first mixture stay for good, to find modes that were missed
-_MOST_TRIES = 8
-_ENOUGH = 0.1  # the effective share of the particles at which a node stops trying again
+_MOST_TRIES = 12
+_ENOUGH = 0.15  # the effective share of the particles at which a node stops trying again
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,10 @@ class Propagation:
     def _thinned(self, belief: Cloud, cavity: Floats) -> Cloud:
         """Half the picks follow the belief, which is where the receiver will look."""
         chances = shares_of(belief.logs) + shares_of(cavity)
-        picks = resampled(chances, message_size(self.particles), self.generator)
+        # In order along the widest coordinate, each mode gets very nearly its share of the picks.
+        mean = chances @ belief.points / 2
+        order = belief.points[:, (chances @ np.abs(belief.points - mean)).argmax()].argsort()
+        picks = order[resampled(chances[order], message_size(self.particles), self.generator)]
         return Cloud(belief.points[picks], cavity[picks] - np.log(chances[picks]))
 
     def _message(self, factor: Factor, node: Node, points: Floats) -> Floats | float:

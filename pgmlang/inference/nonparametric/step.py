@@ -18,7 +18,7 @@ from pgmlang.inference.nonparametric.clouds import effective_size, resampled, sh
 from pgmlang.inference.nonparametric.factors import Network, Node, Weights
 from pgmlang.inference.nonparametric.propagation import Cloud, Propagation, message_size
 from pgmlang.inference.problem import Problem, Step
-from pgmlang.inference.sampling.inlined import inlined, needed
+from pgmlang.inference.sampling.inlined import inlined, needed, one_turn
 from pgmlang.inference.sampling.posterior import elements_defined, only
 from pgmlang.inference.sampling.prediction import raise_fault
 from pgmlang.views.density.view import DensityView
@@ -47,7 +47,7 @@ class ParticleStep(Step):
                 raise NotApplicable(f"{family.variable.name} is computed, and so has no belief")
         graph = replace(posterior.graph, families=(*posterior.graph.families, *later))
         free = posterior.free | elements_defined(graph, later)
-        self.network = network = Network(replace(posterior, graph=graph, free=free))
+        self.network = network = Network(one_turn(replace(posterior, graph=graph, free=free)))
         if not network.nodes or any(t.variable.domain.finite for t in problem.reported.values()):
             raise NotApplicable("it reports only continuous unknowns")
         priors = [f for f in graph.families if isinstance(f, Draw) and free[f.variable.ids].any()]
