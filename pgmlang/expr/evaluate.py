@@ -182,9 +182,9 @@ class Rows:
     def _gather(self, node: Gather) -> Outcome:
         base = node.base
         if isinstance(base, Data):
-            array, faults = _insert_axes(base.value, 0, self.rank), None
+            array, faults, owners = _insert_axes(base.value, 0, self.rank), None, None
         else:
-            array, faults = self._visit(base)
+            array, faults, owners = self._uncopied(base)
         positions = []
         for axis, index in enumerate(node.indices):
             position, inner = self._visit(index)
@@ -200,12 +200,27 @@ class Rows:
         if isinstance(base, Data) and base.missing is not None:
             gaps = self._index(_insert_axes(base.missing, 0, self.rank), positions)
             faults = _either(faults, self._flag(gaps, wording.missing_cell(node, positions)))
-        return self._index(array, positions), faults
+        return self._index(array, positions, owners), faults
 
-    def _index(self, array: Array, positions: Sequence[Ints]) -> Array:
-        if not positions:
+    def _uncopied(self, node: Expr) -> tuple[Array, Faults, Ints | None]:
+        """An outer loop's arrays as they are, and which of them each of these rows has."""
+        outer = self.parent and self.parent.rank == self.rank and node.free.isdisjoint(self.bound)
+        if not outer or node in self._known or self.parent_rows is None:
+            return *self._visit(node), None
+        assert self.parent
+        array, faults, owners = self.parent._uncopied(node)
+        faults = None if faults is None else self._inherit(faults)
+        if owners is None and len(array) == 1:
+            return array, faults, None
+        return array, faults, self.parent_rows if owners is None else owners[self.parent_rows]
+
+    def _index(self, array: Array, positions: Sequence[Ints], owners: Ints | None = None) -> Array:
+        if not positions and owners is None:
             return array
         batch = array.shape[: self.rank]
+        if owners is not None:
+            later = np.indices(batch, sparse=True)[1:]
+            return np.asarray(array[(_insert_axes(owners, 1, self.rank - 1), *later, *positions)])
         if math.prod(batch) == 1:
             return np.asarray(array[(0,) * self.rank][tuple(positions)])
         return np.asarray(array[(*np.indices(batch, sparse=True), *positions)])
