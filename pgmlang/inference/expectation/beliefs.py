@@ -157,7 +157,7 @@ class Full(Correlated):
 
     def covariance(self, columns: Ints) -> Floats:
         block = self._covariance[columns[:, None], columns]
-        return np.asarray(block + block.T) / 2
+        return np.asarray((block + block.T) / 2)
 
     def draws(self, count: int, generator: np.random.Generator) -> Floats:
         root = np.linalg.cholesky(self.covariance(np.arange(len(self.mean))))

@@ -60,7 +60,8 @@ class Engine:
     def one_pass(self) -> Fit:
         """Assumed-density filtering, in the order of the statements and their rows."""
         if not self._anchored:
-            raise NotApplicable("adf needs a Gaussian prior to start from", hint="use ep")
+            message = "adf needs Gaussian priors, and independent ones if it is factorised"
+            raise NotApplicable(message, hint="use ep")
         log_evidence, done = self._log_base(), 0
         try:
             for senders in self._in_turn():
