@@ -50,7 +50,7 @@ class Scopes:
         return np.arange(len(self)).repeat(self.lengths)
 
     def take(self, chosen: Ints) -> "Scopes":
-        lengths = self.lengths[chosen]
+        lengths = self.start[1:][chosen] - self.start[:-1][chosen]
         return Scopes(starts_of(lengths), self.elements[ranges(self.start[chosen], lengths)])
 
     def entries(self, sizes: Ints) -> Floats:
