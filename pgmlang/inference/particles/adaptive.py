@@ -20,7 +20,7 @@ from pgmlang.inference.algorithm import Request
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.particles.direct import Ancestral, WeightedStep, declining, with_proposal
 from pgmlang.inference.particles.mixture import Mixture, around_modes
-from pgmlang.inference.particles.tempering import Ladder
+from pgmlang.inference.particles.tempering import tuned
 from pgmlang.inference.particles.weights import ENOUGH_SIZE, Weights
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.posterior import Posterior, elements_defined, only
@@ -57,6 +57,7 @@ class Adaptive(WeightedStep):
         names = posterior.names(posterior.free)
         reason = f"a mixture is fitted to the posterior of {names}, and tempered if it fits badly"
         super().__init__(problem, request, reason, work)
+        self.quota = replace(self.quota, least_share=_FAIR_SHARE)
         self.estimate.bytes += 8 * size * (50 * size + 20 * max(self.quota.batch, _PILOT))
 
     @cached_property
@@ -70,15 +71,22 @@ class Adaptive(WeightedStep):
         points = np.array(list(map(self.gradient.position_of, states)))
         mixture = around_modes(partial(self.gradient.at, states[0].copy()), points, context)
         mixture, share = self._fitted(mixture, states[0], context)
-        if share < _FAIR_SHARE and not self._may_be_improper:
-            return self._tempered(mixture, states[0], context)
 
         def source(count: int, generator: np.random.Generator, watched: Ints) -> Any:
             points = mixture.draw(count, generator)
             logs, recorded = self._weighed(states[0], points, generator, watched)
             return logs - mixture.log_density(points), recorded
 
-        return self.answer(source, context)
+        if share >= _FAIR_SHARE or self._may_be_improper:
+            answer = self.answer(source, context)
+            if (
+                answer.converged
+                or self._may_be_improper
+                or self.quota.draws
+                or context.seconds_left() <= 0
+            ):
+                return answer
+        return self._tempered(mixture, states[0], context)
 
     def _weighed(
         self, state: Floats, points: Floats, generator: np.random.Generator, watched: Ints
@@ -111,9 +119,8 @@ class Adaptive(WeightedStep):
 
     def _tempered(self, mixture: Mixture, state: Floats, context: Context) -> Answer:
         """Independent climbs are weighed by their evidence, and their scatter gives the error."""
-        ladder = Ladder(self.gradient.function, state, *mixture.merged())
         count = max(_CLIMBERS, 4 * self.gradient.size, self.quota.needed // _CLIMBS)
-        ladder.climb(count, context.generator(4), context)
+        ladder = tuned(self.gradient.function, state, mixture.merged(), count, context)
         tally = self.readout and Tally(self.readout.watch, context.budget.memory)
         climbs: list[tuple[float, Floats, Floats]] = []
         fixed = self.quota.draws and max(_CLIMBS, self.quota.draws // count)

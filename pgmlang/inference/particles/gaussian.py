@@ -23,6 +23,8 @@ from pgmlang.inference.particles.split import Part, touched
 from pgmlang.inference.particles.writing import ParticleWriter
 from pgmlang.views.chain import Slice, Term
 
+_SLACK = 0.1  # over the number of particles: the share by which roots that count as one may differ
+
 
 def write_draw(writer: ParticleWriter, belief: Belief) -> None:
     normals = [drawn(writer, law_of("Normal", 0.0, 1.0)) for _ in belief.cells]
@@ -157,13 +159,17 @@ def _advance(
     weight_row: int,
 ) -> None:
     """The matrices are made again only for a particle that differs from the one before in what
-    they read, and the step is taken again only if it differs in that or in its belief.
+    they read, and the covariance's half of the step only if it differs in that or in its root.
+
+    Choosing among children sorts the particles by their latest switches, and a covariance soon
+    forgets the earlier ones. So most roots match their neighbour's far within the sampling error.
     """
+    slack = _SLACK / count
     rows, readings, noises = len(last), len(last) - len(cells), width - 1 - old - outputs
     lines, wide = np.zeros((old + outputs, 1 + old + noises)), np.zeros((rows, noises + rows))
     transition, noise, offset = np.zeros((rows, old)), np.zeros((rows, rows)), np.zeros(rows)
     mean, root, centre = np.zeros(old), np.zeros((old, old)), np.zeros(rows)
-    array, values, sound, log_weight = (
+    array, values, sound, height = (
         np.zeros((rows, old + 2 * rows)),
         np.zeros(readings),
         0.0,
@@ -185,27 +191,33 @@ def _advance(
                 for column in range(rows):
                     noise[row, column] = wide[row, column]
         for row in range(readings):
-            value = frame[-1 - places[row]] if places[row] < 0 else numbers[places[row], particle]
-            changed |= places[row] >= 0 and value != values[row]
-            values[row] = value
+            place = places[row]
+            values[row] = frame[-1 - place] if place < 0 else numbers[place, particle]
         at = old_first + old
         for row in range(old):
-            changed |= mean[row] != numbers[old_first + row, particle]
             mean[row] = numbers[old_first + row, particle]
             for column in range(row + 1):
-                changed |= root[row, column] != numbers[at, particle]
-                root[row, column], at = numbers[at, particle], at + 1
+                changed |= (
+                    not abs(root[row, column] - numbers[at, particle]) <= slack * root[row, row]
+                )
+                at += 1
         if changed:
-            log_weight = sound + spread(root, transition, noise, values, array, ROUNDING)
-            predict(mean, transition, offset, centre)
-            log_weight += correct(array, values, centre)
+            at = old_first + old
+            for row in range(old):
+                for column in range(row + 1):
+                    root[row, column], at = numbers[at, particle], at + 1
+            height = sound + spread(root, transition, noise, values, array, ROUNDING)
             for row in range(uncounted):
                 if array[row, row] > 0:
-                    log_weight += (
-                        centre[row] ** 2 + math.log(2 * math.pi * array[row, row] ** 2)
-                    ) / 2
-            for row in range(rows):
-                log_weight = log_weight if abs(centre[row] + array[row, row]) < np.inf else -np.inf
+                    height += math.log(2 * math.pi * array[row, row] ** 2) / 2
+        predict(mean, transition, offset, centre)
+        log_weight = height + correct(array, values, centre)
+        for row in range(uncounted):
+            log_weight += centre[row] ** 2 / 2
+        size = 0.0
+        for row in range(rows):
+            size += abs(centre[row]) + array[row, row]
+        log_weight = log_weight if size < np.inf else -np.inf
         numbers[weight_row, particle] += log_weight
         at = new_first + len(cells)
         for row in range(len(cells)):

@@ -18,6 +18,8 @@ _KEPT_SHARE = 0.8  # of the effective size, at each rise of the power
 _MOST_RUNGS = 400
 _MOST_LEAPS = 24
 _MOVES = 2
+_MOST_RESTARTS = 8
+_AGREEMENT = 0.5  # between the log evidence of two climbs
 
 
 class Rung(NamedTuple):
@@ -58,7 +60,7 @@ class Ladder:
                 spread = trust * spread + (1 - trust) * rung.root @ rung.root.T
                 self.rungs.append(Rung(power, root_of(spread), rung.step))
             rung, points = self.rungs[number], points[resampled(logs, count, generator)]
-            for _ in range(4 * _MOVES if tuning else _MOVES):
+            for _ in range(_MOVES + tuning):
                 gaps, accepted = self._move(points, rung, 1, generator)
                 if tuning:
                     step = min(rung.step * math.exp(1.5 * (accepted - 0.8)), 1.0)
@@ -79,6 +81,22 @@ class Ladder:
             np.zeros((6, size)),
         )  # fmt: skip
         return gaps - self._log_height, moved / len(points)
+
+
+def tuned(
+    function: Function, state: Floats, guess: tuple[Floats, Floats], count: int, context: Context
+) -> Ladder:
+    """Each climb ends nearer the posterior than it began, so the next starts from its top."""
+    (centre, root), before = guess, math.inf
+    for number in range(_MOST_RESTARTS):
+        ladder = Ladder(function, state, centre, root)
+        log_evidence, points = ladder.climb(count, context.generator(4, number), context)
+        if abs(log_evidence - before) < _AGREEMENT:
+            break
+        before = log_evidence
+        centre, spread = moments(points, np.ones(count))
+        root = root_of(spread + np.diag(spread.diagonal()) * len(centre) / count / 10)
+    return ladder
 
 
 def _next_power(power: float, gaps: Floats) -> float:

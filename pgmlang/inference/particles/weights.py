@@ -80,6 +80,7 @@ class Quota:
     draws: int | None
     work: float  # operations for each draw
     needed: int = 0  # draws that the answer itself holds
+    least_share: float = 0.0  # of effective draws, below which it is not worth going on
 
     @property
     def batch(self) -> int:
@@ -100,6 +101,8 @@ class Quota:
         most = self.draws or max(_MOST_WORK / (self.work + 50), 4 * aim)
         if not self.draws and context.budget.seconds:
             most = math.inf
+        if not self.draws and self.least_share:
+            most = min(most, aim / self.least_share)
         goal = self.draws or aim
         while goal > total.count:
             starts = enumerate(range(total.count, goal, self.batch), batches)

@@ -89,8 +89,8 @@ class ParticleWriter(Writer):
 
     def place_of(self, scalar: Expr) -> int:
         """A cell's row, or -1 less the column of an element of a feed."""
-        if isinstance(scalar, Random):
-            return scalar.first
+        if isinstance(scalar, Random | Row):
+            return scalar.first if isinstance(scalar, Random) else scalar.row
         column = self.array(self.placed(scalar)).offset.number
         if column is None:
             raise NotApplicable("the steps observe different elements")
