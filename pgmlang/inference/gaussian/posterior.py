@@ -7,6 +7,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.context import Context
+from pgmlang.inference.gaussian.repeats import without_repeats
 from pgmlang.inference.gaussian.sparse.cliques import CliqueTree
 from pgmlang.inference.gaussian.sparse.decimals import DecimalInverse
 from pgmlang.inference.gaussian.sparse.factors import Factors
@@ -205,7 +206,20 @@ class SparsePosterior(Posterior):
 
 
 def posterior_of(system: System, tree: CliqueTree, context: Context) -> Posterior:
-    """The posterior by the first method that keeps its digits; or `Improper`."""
+    """The posterior, or `Improper`."""
+    try:
+        return _most_accurate(system, tree, context)
+    except Improper:
+        # Settings of switches that repeat different constraints have no densities to compare.
+        reduced = without_repeats(system.quadratic) if system.copies == 1 else None
+        if reduced is None:
+            raise
+    system = System(reduced, system.pairs)
+    return _most_accurate(system, system.tree(), context)
+
+
+def _most_accurate(system: System, tree: CliqueTree, context: Context) -> Posterior:
+    """By the first method that keeps its digits."""
     best = first = SparsePosterior(system, tree, context)
     if first.error <= _GOOD:
         return first
