@@ -1,5 +1,6 @@
 """Probabilistic graphical models: write or open one, and ask it questions."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pgmlang.base.errors import (
@@ -15,6 +16,7 @@ from pgmlang.base.errors import (
 
 if TYPE_CHECKING:
     from pgmlang.api import Answer, Joint, Marginal, Model, Plan, Program, convert, load, loads
+    from pgmlang.api.stream import Stream
 
 __version__ = "0.1.0"
 
@@ -33,6 +35,7 @@ __all__ = [
     "OptionError",
     "Plan",
     "Program",
+    "Stream",
     "convert",
     "load",
     "loads",
@@ -43,9 +46,8 @@ def __getattr__(name: str) -> Any:
     # The rest loads on first use, so that `pgmlang --help` does not wait for NumPy.
     if name not in __all__:
         raise AttributeError(f"module 'pgmlang' has no attribute '{name}'")
-    import pgmlang.api
-
-    return globals().setdefault(name, getattr(pgmlang.api, name))
+    module = import_module("pgmlang.api.stream" if name == "Stream" else "pgmlang.api")
+    return globals().setdefault(name, getattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -58,6 +58,10 @@ def open_stream(model: "Model", request: Request, shapes: Mapping[str, Shape]) -
     if horizon:
         steady, longer = NOMINAL_LENGTH // 2, Horizon(horizon.size, NOMINAL_LENGTH + 1, shapes)
         other = _planned(model.at_horizon(longer, *asked), request, longer)[1].chain
+        for irregular in chain.irregular:
+            hint = "write each lag as a constant, as in x[t-2], and state the first steps apart"
+            message = "a stream cannot run this, since its steps do not follow one pattern"
+            raise NotApplicable(message, irregular.span, hint)
         if family := dependent_on_length(chain, other, steady):
             message = (
                 f"a stream cannot run this, since it depends on {size} or on data still to come"
@@ -70,7 +74,9 @@ def open_stream(model: "Model", request: Request, shapes: Mapping[str, Shape]) -
             )
     observations = observations_of(problem, problem.given.sample)
     for variable in problem.graph.variables_among(problem.given.elements):
-        track = chain.tracks[variable]
+        track = chain.tracks.get(variable)
+        if track is None:  # it has no time axis, and is only read
+            continue
         late = observations[variable]
         if horizon and track.time_axis is not None:
             late = np.moveaxis(late, track.time_axis, 0)[steady // 2 : steady + 1]

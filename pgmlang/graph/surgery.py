@@ -1,19 +1,20 @@
 """New graphs from old: intervention and pruning."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats
 from pgmlang.base.errors import EvidenceError
-from pgmlang.expr.build import gather, loop_over
+from pgmlang.expr.build import constant, gather, loop_over, with_variables
 from pgmlang.expr.evaluate import DTYPES
-from pgmlang.expr.nodes import Data, Expr, Symbol
-from pgmlang.graph.dependencies import Dependencies
+from pgmlang.expr.nodes import Data, Expr, Random, Symbol
+from pgmlang.graph.dependencies import Dependencies, body_of, variables_read
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import (
     Definition,
+    Draw,
     Family,
     Weight,
     defined_elements,
@@ -36,8 +37,15 @@ def intervened(graph: FactorGraph, settings: Sequence[Setting]) -> FactorGraph:
         forced[elements] = True
         added.append(_constant_definition(setting, numbers))
     changed = {setting.target.variable for setting in settings}
+    known = {
+        setting.target.variable.node: constant(float(setting.numbers))
+        for setting in settings
+        if setting.target.variable.domain.kind == "real" and not setting.target.variable.axes
+        if forced[setting.target.variable.first]
+    }
     families: list[Family] = []
     for family in map(_by_element, graph.families):
+        family = _with_values(family, known)
         if not isinstance(family, Weight) and family.variable in changed:
             hit = forced[defined_elements(family)]
             if (hit.any(axis=1) != hit.all(axis=1)).any():
@@ -47,6 +55,15 @@ def intervened(graph: FactorGraph, settings: Sequence[Setting]) -> FactorGraph:
         families.append(family)
     tables = graph.tables and _without_definitions(graph, graph.tables, forced)
     return replace(graph, families=(*families, *added), tables=tables)
+
+
+def _with_values(family: Family, known: Mapping[Random, Expr]) -> Family:
+    """A coefficient that `do` fixes is a number, so that what it multiplies stays linear."""
+    if not known or known.keys().isdisjoint(variables_read(body_of(family))):
+        return family
+    if isinstance(family, Draw):
+        return replace(family, law=family.law.rewritten(lambda a, _: with_variables(a, known)))
+    return replace(family, value=with_variables(family.value, known))
 
 
 def _constant_definition(setting: Setting, numbers: Floats) -> Definition:

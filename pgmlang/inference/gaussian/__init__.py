@@ -3,7 +3,7 @@
 from typing import Any
 
 from pgmlang.graph.queries import Question
-from pgmlang.inference.algorithm import Algorithm, Option, Records, lazily
+from pgmlang.inference.algorithm import Algorithm, Deferral, Option, Records, lazily
 from pgmlang.inference.problem import Problem
 
 _QUESTIONS: frozenset[Question] = frozenset(
@@ -12,7 +12,7 @@ _QUESTIONS: frozenset[Question] = frozenset(
 _LINEAR = "linear-Gaussian variables, on any graph"
 _SWITCHED = "Gaussian variables that are linear given a few finite switches"
 _SHORT = "short chains that are linear-Gaussian given their finite switches"
-NO_GAUSSIANS = "there is no unobserved Gaussian variable"
+NO_GAUSSIANS = Deferral("there is no unobserved Gaussian variable")
 
 
 def _record(

@@ -119,7 +119,7 @@ def stages_of(problem: Problem, request: Request) -> Stages | str:
     insists = request.named or problem.query.question == "filter"
     if not (may_be_gaussian(problem.graph) if insists else has_gaussians(problem)):
         return NO_GAUSSIANS
-    choices = {"pinning": True} | ({} if insists else {"most_cells": _MOST_CELLS})
+    choices = {"pinning": True} | ({"insisting": True} if insists else {"most_cells": _MOST_CELLS})
     chain = chain_of(problem, **choices)
     if isinstance(chain, str):
         return chain

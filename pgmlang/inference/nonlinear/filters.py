@@ -162,7 +162,7 @@ def propose_ukf(problem: Problem, request: Request) -> Step | str:
 
 
 def _propose(problem: Problem, scaling: Floats | None) -> Step | str:
-    chain = chain_of(problem, pinning=True, most_cells=_MOST_CELLS)
+    chain = chain_of(problem, pinning=True, insisting=True, most_cells=_MOST_CELLS)
     if isinstance(chain, str):
         return chain
     try:

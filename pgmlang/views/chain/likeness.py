@@ -15,7 +15,7 @@ def dependent_on_length(one: Chain, other: Chain, until: int) -> Family | None:
         if not ours or not theirs or ours[1] != theirs[1]:
             family: Family = (ours or theirs)[0]
             return family
-    return next(iter(one.irregular), None)
+    return None
 
 
 def _described(chain: Chain, until: int) -> list[tuple[Family, Hashable]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats
 from pgmlang.base.errors import NotApplicable
-from pgmlang.expr.nodes import Count, Random
+from pgmlang.expr.nodes import Constant, Count, Random
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Family, Weight, rows_of
 from pgmlang.graph.variables import Variable
@@ -16,9 +16,11 @@ from pgmlang.views.chain.chain import Chain
 from pgmlang.views.chain.placing import MAX_TERMS, Placer, touched_steps
 from pgmlang.views.chain.terms import Term
 from pgmlang.views.chain.tracks import Track, flat_elements
-from pgmlang.views.chain.unrolling import Unroller
+from pgmlang.views.chain.unrolling import Unroller, unbounded_lag
 
 _LONGEST_LOCAL_LIFE = 2  # steps; a variable with no time axis that is used for longer is static
+
+_SHORTEST_HISTORY = 3  # steps; reading every one of so few may be an ordinary lag
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Outlook:
     observed: frozenset[Variable]  # in every element
     partly_observed: frozenset[Variable]
     filtering: bool = False  # time must be the first axis, and targets are kept as they come
+    insisting: bool = False  # with no lag among the hidden variables, still take an axis as time
     lanes: bool = True  # whether independent sequences may be laid end to end
     pinning: bool = False  # partly observed continuous variables stay hidden, as finite ones do
     most_cells: int = MAX_TERMS  # hidden ones that a step may add
@@ -90,6 +93,8 @@ class _Recogniser:
         self._refuse_wide([tracks[node] for node in self.hidden])
         placer = Placer(tracks, self.hidden, count, length)
         for term in terms:
+            if self.outlook.filtering:
+                self._refuse_whole_history(term)
             is_leaf = not isinstance(term.source, Weight) and term.source.variable in self.leaves
             placer.place(replace(term, optional=is_leaf))
         outlook = self.outlook
@@ -100,6 +105,17 @@ class _Recogniser:
             v: gone for v in self.hidden.values() if (gone := self._absent(v, observations)).any()
         }
         return Chain(placer, outlook.targets, pinned, shifting, observations, absent)
+
+    def _refuse_whole_history(self, term: Term) -> None:
+        """Such a statement would wait for the last step, however long the sequence is."""
+        times: dict[Random, set[int]] = {}
+        for node, indices in term.touches:
+            axis = self.times.axis.get(node) if node in self.hidden else None
+            if axis is not None and isinstance(time := indices[axis], Constant):
+                times.setdefault(node, set()).add(int(time.value))
+        for node, read in times.items():
+            if len(read) == node.shape[self.times.axis[node]] > _SHORTEST_HISTORY:
+                raise unbounded_lag(node.name, term.source)
 
     def _absent(self, variable: Variable, observations: Mapping[Variable, Floats]) -> Bools:
         """The elements that count for nothing: pruned ones, and missing data with no `~`."""
@@ -113,8 +129,8 @@ class _Recogniser:
     def _candidates(self) -> list[tuple[Random, int]]:
         """Axes that may be time, the likeliest first."""
         lagged, outlook = self.times.lagged, self.outlook
-        if not outlook.filtering:
-            hidden = [key for key in lagged if key[0] in self.hidden]
+        hidden = [key for key in lagged if key[0] in self.hidden]
+        if not outlook.filtering and (hidden or not outlook.insisting):
             return sorted(hidden, key=lambda key: (lagged[key], key[0].shape[key[1]]), reverse=True)
 
         def likelihood(node: Random) -> tuple[int, ...]:

@@ -11,8 +11,8 @@ import numpy as np
 from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable
 from pgmlang.distributions.laws import Law, Simple
-from pgmlang.expr.build import apply, constant, gather, rebuild, select, stack
-from pgmlang.expr.nodes import Expr, Random
+from pgmlang.expr.build import apply, build, constant, gather, rebuild, select, stack
+from pgmlang.expr.nodes import Apply, Expr, Gather, Random
 from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.families import Draw, Family, Weight
 
@@ -38,11 +38,11 @@ class Term:
     @staticmethod
     def of(family: Family) -> "Term":
         if isinstance(family, Weight):
-            return Term(family, value=family.log_weight)
+            return Term(family, value=family.log_weight).rewritten(rewriter(_by_rows))
         target = gather(family.variable.node, family.indices)
         if isinstance(family, Draw):
-            return Term(family, target, law=family.law)
-        return Term(family, target, value=family.value)
+            return Term(family, target, law=family.law).rewritten(rewriter(_by_rows))
+        return Term(family, target, value=family.value).rewritten(rewriter(_by_rows))
 
     @cached_property
     def log_weight(self) -> Expr:
@@ -110,3 +110,36 @@ def rewriter(replacement: Callable[[Expr, Rewrite], Expr | None]) -> Rewrite:
         return done[node]
 
     return visit
+
+
+def _by_rows(node: Expr, visit: Rewrite) -> Expr | None:
+    """Opens a whole-array operation, so that `(x @ c)[t]` reads `x[t]` and not all of `x`."""
+    base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+    if not node.random or not isinstance(base, Apply):
+        return None if node.random else node
+    first, last = base.children[0], base.children[-1]
+    if base.name in ("matmul", "softmax", "logsumexp") and _reads_rows(first):
+        rest = base.children[1:]
+        opened = build(first.shape[0], lambda i: apply(base.name, gather(first, [i]), *rest))
+    elif base.name == "matmul" and len(first.shape) <= 2 and _reads_rows(last):
+
+        def entry(*at: Expr) -> Expr:
+            column = build(last.shape[0], lambda k: gather(last, [k, at[-1]]))
+            return apply("matmul", gather(first, at[:-1]), column)
+
+        size = base.shape[-1]
+        if len(first.shape) == 1:
+            opened = build(size, entry)
+        else:
+            opened = build(first.shape[0], lambda i: build(size, lambda j: entry(i, j)))
+    else:
+        return None
+    return visit(gather(opened, indices))
+
+
+def _reads_rows(array: Expr) -> bool:
+    """Whether a matrix reads many elements of some variable, rather than being chosen by one."""
+    return len(array.shape) > 1 and any(
+        len(indices) < len(node.shape) or any(not index.free <= array.free for index in indices)
+        for node, indices in reads_of(array)
+    )
