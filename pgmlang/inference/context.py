@@ -1,13 +1,17 @@
 """What an algorithm may ask of the runtime."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from pgmlang.base.errors import NotConverged
+
 T = TypeVar("T")
 R = TypeVar("R")
+C = TypeVar("C", bound="Context")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,10 @@ class Context:
         """Of the user's time limit; infinite if there is none."""
         return float("inf")
 
+    def portion(self, parts: int) -> Self:
+        """This context, with one of so many equal parts of the time that is left."""
+        return self
+
     def checkpoint(self, done: float | None = None) -> None:
         """Report the fraction done; raise `OutOfTime` or `KeyboardInterrupt` if it is time to stop.
 
@@ -55,3 +63,12 @@ class Context:
     def spread(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """As `map`, but perhaps on other machines: all that `work` does must be in its result."""
         return self.map(work, items)
+
+
+def in_turn(work: Callable[[C], R], context: C, turns: int) -> R:
+    """Do `work` in its share of the time, or if that yields no answer, in all that is left."""
+    portion = context.portion(turns)
+    if portion is not context:
+        with suppress(OutOfTime, NotConverged):
+            return work(portion)
+    return work(context)

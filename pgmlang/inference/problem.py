@@ -1,5 +1,6 @@
 """A question about a graph, and a planned way to answer it."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from pgmlang.graph.queries import Evidence, Query, Target, Targets
 from pgmlang.graph.surgery import pruned
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Estimate
-from pgmlang.inference.context import Context
+from pgmlang.inference.context import Context, in_turn
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,11 @@ class Step(ABC):
     def run_rows(self, numbers: Floats, context: Context) -> Answer:
         """Answer for each row; NaN is unobserved. A step that can vectorise this overrides it."""
 
-        def run_row(row: Floats) -> Answer | None:
+        def run_row(row: int) -> Answer | None:
+            turns = math.ceil((len(numbers) - row) / context.budget.threads)
             try:
-                return self.run(row, context)
+                return in_turn(lambda own: self.run(numbers[row], own), context, turns)
             except ImpossibleEvidence:
                 return None
 
-        return stack_rows(list(context.spread(run_row, numbers)))
+        return stack_rows(list(context.spread(run_row, range(len(numbers)))))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pgmlang.base.errors import ImpossibleEvidence, NotApplicable, NotConverged
 from pgmlang.graph.answers import Answer, blank_rows, combine_answers, stack_rows
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query
-from pgmlang.inference.context import Budget
+from pgmlang.inference.context import Budget, in_turn
 from pgmlang.planner.choosing import plan
 from pgmlang.planner.plan import Plan
 from pgmlang.planner.problems import problem_of
@@ -50,7 +51,7 @@ class BatchRunner:
         shared = self._shared_plan(raw) if len(raw) else None
         if shared:
             return execute(shared[1], shared[0].rows(raw), self.run)
-        answer = stack_rows([self._answer_alone(row) for row in raw])
+        answer = stack_rows([self._answer_alone(row, len(raw) - at) for at, row in enumerate(raw)])
         return replace(answer, name=self.query.name, query=self.query.text)
 
     def _shared_plan(self, raw: Floats) -> tuple[Layout, Plan] | None:
@@ -78,11 +79,11 @@ class BatchRunner:
         given = layout.columns(layout.rows(example[None])[0])
         return layout, plan(problem_of(self.graph, self.query, given, runs), self.run.budget)
 
-    def _answer_alone(self, raw: Floats) -> Answer | None:
+    def _answer_alone(self, raw: Floats, rows_left: int) -> Answer | None:
         layout, own = self._plan(raw == raw, raw == raw, raw, 1)
         self.run.stream += 1
         try:
-            return execute(own, layout.row(raw, self.graph), self.run)
+            return in_turn(partial(execute, own, layout.row(raw, self.graph)), self.run, rows_left)
         except ImpossibleEvidence:
             return None
 

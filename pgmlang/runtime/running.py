@@ -1,12 +1,13 @@
 """Runs a plan under a clock, on threads, and stamps the answer."""
 
+import copy
 import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import NotApplicable, NotConverged
@@ -36,14 +37,22 @@ class Run(Context):
         self.started = perf_counter()
         self._compiling_before = policy.seconds_compiling
         self.progress = progress
-        self._abandoned = False
+        self._abandoned = threading.Event()  # shared with its portions
+        self._reserved = 0.0  # seconds kept for the work that follows a portion
 
     def seconds_left(self) -> float:
         if not self.budget.seconds:
             return math.inf
         # Compiling happens once after installing, and should not change what a budget buys.
         compiling = policy.seconds_compiling - self._compiling_before
-        return self.budget.seconds + compiling - (perf_counter() - self.started)
+        return self.budget.seconds + compiling - self._reserved - (perf_counter() - self.started)
+
+    def portion(self, parts: int) -> Self:
+        if not self.budget.seconds or parts == 1:
+            return self
+        portion = copy.copy(self)
+        portion._reserved += max(self.seconds_left(), 0.0) * (1 - 1 / parts)
+        return portion
 
     @cached_property
     def _pool(self) -> "ThreadPoolExecutor":
@@ -53,7 +62,7 @@ class Run(Context):
         return ThreadPoolExecutor(self.budget.threads, initializer=_become_worker)
 
     def checkpoint(self, done: float | None = None) -> None:
-        if self._abandoned:
+        if self._abandoned.is_set():
             raise KeyboardInterrupt
         if self.seconds_left() < 0:
             raise OutOfTime
@@ -82,9 +91,9 @@ class Run(Context):
                 yield _oldest(under_way)
         finally:
             if under_way:
-                self._abandoned = True  # whatever still runs stops at its next checkpoint
+                self._abandoned.set()  # whatever still runs stops at its next checkpoint
                 wait(under_way)
-                self._abandoned = False
+                self._abandoned.clear()
 
 
 def _oldest(under_way: "deque[Future[R]]") -> R:

@@ -1,5 +1,6 @@
 """`branch_and_bound`: when to offer it, and running it on rows of evidence."""
 
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -74,6 +75,7 @@ class _Row:
     states: Ints
     log_weight: float = -np.inf
     ceiling: float = np.inf
+    seconds: float = 0.0  # what its last search was allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +90,20 @@ class _Step:
         rows = [_Row(row_states) for row_states in states]
         diagnostics = {}
         try:
-            for row, observed in zip(rows, evidence, strict=True):
-                if rival := self._search(row, observed, context):
+            waiting = deque(zip(rows, evidence, strict=True))
+            while waiting:
+                portion = context.portion(len(waiting))
+                row, observed = waiting.popleft()
+                if portion.seconds_left() < row.seconds:
+                    continue
+                row.seconds = portion.seconds_left()
+                try:
+                    rival = self._search(row, observed, portion)
+                except OutOfTime:
+                    waiting.append((row, observed))  # for any time that easier rows leave
+                    context.checkpoint()
+                    continue
+                if rival:
                     result = rival.run(observed[None], context)
                     assert result.states is not None
                     row.states[:] = result.states[0]
@@ -126,9 +140,10 @@ class _Step:
                 if spent > _PATIENCE and context.budget.seconds is None:
                     break
         finally:
-            row.states[:] = solver.best[self._whole.maximised]
-            row.log_weight = solver.log_weight
-            row.ceiling = solver.log_weight if solver.proven else solver.ceiling
+            if solver.log_weight >= row.log_weight:
+                row.states[:] = solver.best[self._whole.maximised]
+                row.log_weight = solver.log_weight
+            row.ceiling = row.log_weight if solver.proven else min(row.ceiling, solver.ceiling)
         return None
 
     @property
