@@ -140,9 +140,11 @@ class Approximation:
         parts += [factor.entropy for factor in self.factors]
         return sum(parts), _ROUNDING * sum(map(abs, parts))
 
-    def sweep(self) -> None:
+    def sweep(self) -> tuple[float, float]:
+        """Update each factor in turn, and give the `bound`."""
         for factor in self.factors:
             self.update(factor)
+        return self.bound()
 
     def update(self, factor: Factor) -> None:
         for turn in factor.turns or [None]:

@@ -16,7 +16,8 @@ from pgmlang.inference.variational.form import Form
 from pgmlang.inference.variational.starts import start
 
 _ROUGH = 1e-6  # the tolerance at which starts are compared
-_LEAST_SWEEPS = 3
+_LEAST_SWEEPS = 4
+_SLOW = 0.4  # the ratio of one sweep's gain to the last's, from which a leap may pay
 _PRECISE = 1e-9  # rounding in the bound, for each element, beyond which means become the origin
 _USABLE = 1e-4
 _MOST_MOVES_OF_ORIGIN = 4
@@ -31,6 +32,9 @@ class Climb:
     converged: bool = False
     out_of_time: bool = False
     state: State = ()
+    _plain: int = 0  # bounds in a row that single sweeps lead to
+    _leapt: float = 0.0  # what the last leap gained
+    _reach: float = 4.0  # the longest leap to try, in sweeps
 
     @property
     def bound(self) -> float:
@@ -42,11 +46,11 @@ class Climb:
         self.converged = False
         try:
             while len(self.bounds) < sweeps and not self.converged:
-                fit.sweep()
-                bound, self.rounding = fit.bound()
-                self.bounds.append(bound)
-                self.state = fit.state
-                self.converged = self._left() < tolerance * (1 + abs(bound))
+                before = self.state
+                self._keep(fit, *fit.sweep())
+                self._plain += 1
+                if self._plain >= _LEAST_SWEEPS:
+                    self._judge(fit, before, tolerance, may_leap=len(self.bounds) < sweeps)
                 fit.context.checkpoint()
         except OutOfTime:
             if not self.bounds:
@@ -54,14 +58,43 @@ class Climb:
             self.out_of_time = not self.converged
         return self
 
-    def _left(self) -> float:
-        """What is still to gain, if the gains go on shrinking as they do now."""
-        if len(self.bounds) < _LEAST_SWEEPS:
-            return math.inf
+    def _keep(self, fit: Approximation, bound: float, rounding: float) -> None:
+        self.bounds.append(bound)
+        self.state, self.rounding = fit.state, rounding
+
+    def _judge(self, fit: Approximation, before: State, tolerance: float, may_leap: bool) -> None:
+        """Stop if little is left to gain, supposing that the gains go on shrinking as they do."""
         earlier, gain = np.diff(self.bounds[-3:]).tolist()
-        if gain <= self.rounding:
-            return 0.0
-        return float(gain * earlier / (earlier - gain)) if gain < earlier else math.inf
+        enough = max(tolerance * (1 + abs(self.bounds[-1])), self.rounding)
+        if gain <= self.rounding and self._leapt <= enough:
+            self.converged = True
+            return
+        ratio = max(gain, 0) / earlier if earlier > max(gain, 0) else 1.0
+        self.converged = gain < enough * (1 - ratio) and self._leapt < enough
+        self._leapt = 0.0
+        if may_leap and not self.converged and ratio > _SLOW and gain > self.rounding:
+            rate = math.sqrt(ratio)  # the parameters' rate, since the bound is quadratic in them
+            self._leap(fit, before, min(rate / max(1 - rate, 1e-9), self._reach))
+
+    def _leap(self, fit: Approximation, before: State, length: float) -> None:
+        """Repeat the last sweep's move `length` times over, and keep that if the bound rises."""
+        ahead = [
+            [new + length * (new - old) for old, new in zip(*pair, strict=True)]
+            for pair in zip(before, self.state, strict=True)
+        ]
+        try:
+            with np.errstate(all="ignore"):
+                fit.restore(ahead)
+                bound, rounding = fit.sweep()
+        except Improper:
+            bound, rounding = -math.inf, 0.0
+        self._plain = 1
+        if bound > self.bounds[-1]:
+            self._leapt, self._reach = bound - self.bounds[-1], max(self._reach, 4 * length)
+            self._keep(fit, bound, rounding)
+        else:
+            self._reach = max(length / 4, 1.0)
+            fit.restore(self.state)
 
 
 @dataclass

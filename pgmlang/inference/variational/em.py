@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.finite import FiniteProblem, FiniteResult
 from pgmlang.inference.learning.e_step import EStep, Expected, Likelihood, Sums, Values
 from pgmlang.inference.learning.finite import FiniteEStep
+from pgmlang.inference.learning.network import propose_network
 from pgmlang.inference.learning.solvers import RunTables
 from pgmlang.inference.learning.step import propose_fit
 from pgmlang.inference.problem import Problem, Step
@@ -34,9 +34,11 @@ _TOLERANCE = 1e-12
 
 
 def propose(problem: Problem, request: Request) -> Step | str:
-    if problem.graph.tables is not None:
-        return "it does not read a network file's tables; convert the file to .pgm"
-    return propose_fit(problem, request, _e_step)
+    if problem.graph.tables is None:
+        return propose_fit(problem, request, _e_step)
+    if request.options["e_step"] == "vmp":
+        return "a network file's E-step is by bp or mean_field"
+    return propose_network(problem, request, _messages)
 
 
 def _e_step(likelihood: Likelihood, values: Values, request: Request) -> EStep:
@@ -51,11 +53,11 @@ def _e_step(likelihood: Likelihood, values: Values, request: Request) -> EStep:
             raise NotApplicable(str(reason)) from None
     if not all_finite:
         raise NotApplicable(f"an E-step by {name} needs all that is hidden to be finite")
-    solve = partial(_messages, "bp" if name == "auto" else name)
-    return FiniteEStep(likelihood, values, request, solve)
+    return FiniteEStep(likelihood, values, request, _messages)
 
 
-def _messages(name: str, problem: FiniteProblem, request: Request) -> tuple[Estimate, RunTables]:
+def _messages(problem: FiniteProblem, request: Request) -> tuple[Estimate, RunTables]:
+    name = "mean_field" if request.options["e_step"] == "mean_field" else "bp"
     record = next(record for record in messages.APPROXIMATE if record.name == name)
     if problem.task == "max" and "map" not in record.questions:
         raise NotApplicable(f"{name} makes no hard assignments")

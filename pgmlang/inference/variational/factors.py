@@ -90,16 +90,20 @@ class Independent(Factor):
         return moments
 
     def _is_proper(self, rows: Rows) -> bool:
-        parameters = self.unknown.family.distribution.parameters
-        for parameter, argument in zip(parameters, self._arguments, strict=True):
-            values, faults = rows.attempt(argument)
-            if rows.first_fault(faults) or not np.isfinite(values).all():
-                return False
-            if parameter.name != "mean":
-                diagonal = values.diagonal(axis1=1, axis2=2) if parameter.rank == 2 else values
-                if not (diagonal > 0).all():
+        distribution = self.unknown.family.distribution
+        rules = [distribution.rule.holds(*self._arguments)] if distribution.rule else []
+        outcomes = [rows.attempt(node) for node in (*self._arguments, *rules)]
+        if any(rows.first_fault(faults) or not np.isfinite(own).all() for own, faults in outcomes):
+            return False
+        for parameter, (values, _) in zip(distribution.parameters, outcomes, strict=False):
+            if parameter.rank == 2:
+                try:
+                    np.linalg.cholesky(values)
+                except np.linalg.LinAlgError:
                     return False
-        return True
+            elif parameter.name != "mean" and not (values > 0).all():
+                return False
+        return all(holds.all() for holds, _ in outcomes[len(self._arguments) :])
 
     def arguments(self) -> list[Floats]:
         """Those of the family's distribution, for each draw that is not observed."""

@@ -1,17 +1,23 @@
 """Answers from a fitted approximation: in closed form where there is one, and else from draws."""
 
+import math
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats
+from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import ModelError
 from pgmlang.codegen.variates import streams
 from pgmlang.distributions.exponential import SQUARE, VALUE
+from pgmlang.expr.affine import box_of
 from pgmlang.expr.build import gather, loop_over
 from pgmlang.expr.evaluate import DTYPES, Rows
-from pgmlang.expr.nodes import Expr, Symbol
+from pgmlang.expr.nodes import Expr, Reduce, Symbol
 from pgmlang.graph.answers import Answer, Marginal
+from pgmlang.graph.dependencies import body_of, variables_read
 from pgmlang.graph.families import Definition, Draw, defined_elements
-from pgmlang.graph.queries import Target
+from pgmlang.graph.queries import Target, Targets
 from pgmlang.graph.surgery import pruned
 from pgmlang.inference.context import Context
 from pgmlang.inference.problem import Problem
@@ -23,10 +29,12 @@ from pgmlang.inference.variational.approximation import Approximation
 from pgmlang.inference.variational.factors import Factor
 from pgmlang.views.conjugate.expectation import Expectation
 from pgmlang.views.conjugate.polynomials import NotConjugate
+from pgmlang.views.conjugate.view import conjugate_view
 from pgmlang.views.density.view import DensityView
 
-_NUMBERS_AT_ONCE = 1 << 21
+_NUMBERS_AT_ONCE = 1 << 22
 _NUMBERS_IN_ALL = 100_000_000
+_LEAST_SPREAD = 1e-10  # a smaller variance, as a share of the square, is lost to rounding
 _LEAST_DRAWS, _MOST_DRAWS = 1000, 20_000
 
 
@@ -45,19 +53,30 @@ class Reading:
         if query.expression and (value := self._expectation(query.expression)) is not None:
             return Answer(value=value if value.ndim else value.item())
         if query.question != "marginal":
-            return self._from_draws()
+            return self._from_draws(list(self.problem.targets))
         targets = self.problem.reported
-        direct = {
-            n: self._marginal(t) for n, t in targets.items() if self._settled[t.elements].any()
-        }
-        if all(self._settled[target.elements].all() for target in targets.values()):
-            return Answer(
-                marginals={n: direct.get(n) or self._marginal(t) for n, t in targets.items()}
-            )
-        answer = self._from_draws()
+        found = {name: self._closed(target) for name, target in targets.items()}
+        rest = [target for name, target in targets.items() if found[name] is None]
+        answer = self._from_draws(rest) if rest else Answer()
         drawn = answer.marginals or {}
-        answer.marginals = {n: self._mixed(t, drawn[n], direct.get(n)) for n, t in targets.items()}
+        answer.marginals = {n: found[n] or self._mixed(t, drawn[n]) for n, t in targets.items()}
         return answer
+
+    def _closed(self, target: Target) -> Marginal | None:
+        variable = target.variable
+        if self._settled[target.elements].all():
+            return self._marginal(target)
+        if variable.role != "deterministic" or variable.domain.number_kind != "real":
+            return None
+        mean = self._expectation(variable.node)
+        square = None if mean is None else self._expectation(variable.node**2.0)
+        if mean is None or square is None or not np.isfinite(square).all():
+            return None
+        if (square - mean**2 < _LEAST_SPREAD * square).any():
+            return None
+        places = target.elements - variable.first
+        sd = np.sqrt(square - mean**2)
+        return Marginal(target.axes, mean=np.ravel(mean)[places], sd=np.ravel(sd)[places])
 
     def _summary(self, target: Target) -> tuple[Floats, ...]:
         variable = target.variable
@@ -79,11 +98,12 @@ class Reading:
         mean, sd = (np.ravel(moment)[places] for moment in self._summary(target))
         return Marginal(target.axes, mean=mean, sd=sd)
 
-    def _mixed(self, target: Target, drawn: Marginal, direct: Marginal | None) -> Marginal:
+    def _mixed(self, target: Target, drawn: Marginal) -> Marginal:
         """Draws serve only the elements that have no factor."""
         settled = self._settled[target.elements]
-        if direct is None:
+        if not settled.any():
             return drawn
+        direct = self._marginal(target)
         if direct.probs is not None and drawn.probs is not None:
             direct.probs = np.where(settled[..., None], direct.probs, drawn.probs)
             return direct
@@ -92,7 +112,7 @@ class Reading:
 
     def _expectation(self, expression: Expr) -> Floats | None:
         """If it is a polynomial in the moments of independent draws."""
-        view, variables = self.fit.form.view, self.fit.form.graph.variables
+        view, variables = conjugate_view(self.problem.core[0]), self.problem.graph.variables
         symbols = [Symbol("", size) for size in expression.shape]
         entry = view.inliner(gather(expression, symbols))
         read = [variable for variable in variables if variable.node in view.readers(entry)]
@@ -105,6 +125,8 @@ class Reading:
         try:
             expected = expectation(entry)
         except NotConjugate:
+            return None
+        if math.prod(expression.shape) * _rows_within(expected) > _NUMBERS_AT_ONCE:
             return None
         bound: dict[Expr, Array] = {
             v.node: self.fit.numbers[v.ids][None].astype(DTYPES[v.node.kind]) for v in read
@@ -124,44 +146,78 @@ class Reading:
         own = (self.fit.moments[leaf] for leaf in factor.leaves)
         return {VALUE: mean, SQUARE: mean**2 + sd**2} | dict(zip(statistics, own, strict=False))
 
-    def _from_draws(self) -> Answer:
-        query, size = self.problem.query, self.problem.graph.element_count
-        count = min(max(_NUMBERS_IN_ALL // size, _LEAST_DRAWS), _MOST_DRAWS)
+    def _from_draws(self, targets: list[Target]) -> Answer:
+        problem, query = self.problem, self.problem.query
+        if query.question == "marginal":
+            query = replace(query, targets=tuple(targets))
+            problem = replace(problem, query=query, targets=Targets(targets))
+        readout, generator = Readout(problem), self.context.generator(0, 1)
+        draws = _Draws(problem, self.posterior, self.fit, readout.watch.elements, generator)
+        count = min(max(_NUMBERS_IN_ALL // draws.size, _LEAST_DRAWS), _MOST_DRAWS)
         count = query.draws if query.question == "sample" else count
-        readout, generator = Readout(self.problem), self.context.generator(0, 1)
         tally = Tally(readout.watch, self.context.budget.memory)
-        complete, step = (
-            _Completion(self.problem, self.posterior, generator),
-            _NUMBERS_AT_ONCE // size + 1,
-        )
+        step = _NUMBERS_AT_ONCE // draws.size + 1
         for done in range(0, count, step):
-            states = complete(self.fit.draw(min(step, count - done), generator))
-            tally.add(states[:, readout.watch.elements], None)
+            tally.add(draws.more(min(step, count - done)), None)
         answer = readout.answer(Summary([tally]), generator)
         answer.diagnostics["draws"] = count
         return answer
 
 
-class _Completion:
-    """Defines and draws what the query needs, and no evidence reads."""
+def _rows_within(root: Expr) -> float:
+    """How many rows the deepest nest of sums has. One whose length varies counts as too many."""
+
+    @cache
+    def rows(node: Expr) -> float:
+        inner = max(map(rows, node.children), default=1.0)
+        if not isinstance(node, Reduce):
+            return inner
+        box = box_of(node.plate)
+        return math.inf if box is None else inner * math.prod(map(len, box.values()))
+
+    return rows(root)
+
+
+class _Draws:
+    """Of some `elements`: from the factors, and then forwards for what no evidence reads."""
 
     def __init__(
-        self, problem: Problem, posterior: Posterior, generator: np.random.Generator
+        self,
+        problem: Problem,
+        posterior: Posterior,
+        fit: Approximation,
+        elements: Ints,
+        generator: np.random.Generator,
     ) -> None:
-        graph = posterior.graph
+        graph, self._elements, self._generator = posterior.graph, elements, generator
         definitions = [family for family in graph.families if isinstance(family, Definition)]
         wanted, drawn = np.zeros((2, graph.element_count), bool)
-        wanted[problem.targets.elements] = True
+        wanted[elements] = True
         candidates = only(graph, (*definitions, *posterior.later))
-        self.graph = only(graph, pruned(candidates, wanted, problem.query.expression)[0].families)
-        for family in self.graph.families:
+        self._graph = only(graph, pruned(candidates, wanted, None)[0].families)
+        read = {variable.node for variable in graph.variables_among(elements)}
+        for family in self._graph.families:
             drawn[defined_elements(family)] = isinstance(family, Draw)
-        view = DensityView(self.graph, posterior.observed) if self.graph.families else None
-        self._forward, self._stream = view and view.forward(drawn), streams(generator, 1)[0]
+            read.update(variables_read(body_of(family)))
+        self._factors = [factor for factor in fit.factors if factor.variable.node in read]
+        self.size = 1 + len(elements) + sum(factor.variable.size for factor in self._factors)
+        self._centres, self._state = fit.form.centres, fit.numbers + fit.form.centres
+        view = DensityView(self._graph, posterior.observed) if self._graph.families else None
+        self._forward = view.forward(drawn) if view else None
+        self._stream = streams(generator, 1)[0]
 
-    def __call__(self, states: Floats) -> Floats:
-        for state in states if self._forward else ():
+    def more(self, count: int) -> Floats:
+        """[count, element]."""
+        state, found = self._state, np.empty((count, len(self._elements)))
+        drawn = [
+            (f.variable.ids, f.draw(count, self._generator) + self._centres[f.variable.ids])
+            for f in self._factors
+        ]
+        for row in range(count):
+            for ids, numbers in drawn:
+                state[ids] = numbers[row]
             if self._forward and self._forward(state, stream=self._stream) == -np.inf:
-                raise_fault(self.graph, state)
+                raise_fault(self._graph, state)
                 raise ModelError("a target is undefined for some values of what it depends on")
-        return states
+            found[row] = state[self._elements]
+        return found

@@ -1,5 +1,6 @@
 """Starting points, each with its symmetries broken by a random generator."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -41,8 +42,8 @@ def _neutral(factor: Factor) -> list[Floats]:
     if not isinstance(factor, Finite):
         family, own = factor.unknown.family, factor.variable.shape[factor.unknown.draw_axes :]
         size = own[0] if own else 1
-        by_rank = size + 1.0, np.ones(size), np.eye(size)
-        arguments = [constant(by_rank[p.rank]) for p in family.distribution.parameters]
+        by_rank: tuple[Callable[[int], object], ...] = (lambda size: size + 1.0), np.ones, np.eye
+        arguments = [constant(by_rank[p.rank](size)) for p in family.distribution.parameters]
         for sums, parameter in zip(natural, family.natural(*arguments), strict=False):
             sums += value_of(parameter)
     return natural
