@@ -163,6 +163,18 @@ def test_separate_modes_and_an_improper_posterior_are_reported():
     assert "improper" in failure(pgmlang.loads(text, data={"gap": 0}), "expect(x > 0)")
 
 
+def test_a_posterior_that_is_improper_at_a_scale_of_zero_is_reported():
+    text = """
+    data y[5]: real = [1, -2, 3, 0, 4]
+    m ~ Normal(0, 5)
+    var spread: positive
+    factor 1 / spread
+    var effect[5]: real ~ Normal(m, spread)
+    y ~ Normal(effect, 1.5)
+    """
+    assert "spread runs off" in failure(pgmlang.loads(text), "marginal(m)")
+
+
 def test_a_fault_in_a_prediction_is_worded_in_the_models_terms():
     model = pgmlang.loads("s ~ Laplace(0, 1)\nx ~ Laplace(0, s)")
     with pytest.raises(pgmlang.Error, match="the scale of Laplace must be above 0"):

@@ -8,6 +8,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats
 
 _CORRELATED = 1.5  # a variance times its gradient's is 1 for an independent normal coordinate
+_WILD = 1e8  # a spread, in scales, from which the directions would be lost in rounding
 _WORTH_STRETCHING = 1.7  # in variance
 
 
@@ -24,7 +25,7 @@ def fit_metric(
     scales = np.where((found > 1e-12 * scales) & (found < 1e150), found, scales)
     if size < 2 or not most_directions or not (spread * pull).max() ** 2 > _CORRELATED:
         return scales, np.zeros((0, size + 1))
-    if not (np.isfinite(spread * pull) & (spread > 0)).all():
+    if not (np.maximum(spread / scales, pull * scales) < _WILD).all():
         return scales, np.zeros((0, size + 1))
     return scales, _directions(positions / scales, gradients * scales, most_directions)
 

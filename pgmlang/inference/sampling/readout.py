@@ -124,7 +124,8 @@ class Readout:
         for node in self._read:
             size = math.prod(node.shape)
             numbers = np.nan_to_num(read[:, at : at + size], posinf=np.inf, neginf=-np.inf)
-            bound[node] = numbers.reshape(len(read), *node.shape).astype(DTYPES[node.kind])
+            with np.errstate(invalid="ignore"):  # an improper posterior can outgrow the integers
+                bound[node] = numbers.reshape(len(read), *node.shape).astype(DTYPES[node.kind])
             at += size
         values = Rows(bound, len(read)).column(expression)
         return values.reshape(len(read), -1).astype(np.float64)

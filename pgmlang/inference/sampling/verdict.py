@@ -55,8 +55,7 @@ def judge(summary: Summary, counts: dict[str, float], rule: Rule, hasty: bool) -
     if len(watch.sizes):
         with np.errstate(all="ignore"):
             _examine(summary, rule, verdict, hasty)
-    guards = np.arange(len(watch.sizes) - watch.guards, len(watch.sizes))
-    if len(lost := guards[~(np.abs(summary.mean[guards]) + summary.sd[guards] < _RUNAWAY)]):
+    if len(lost := _runaways(summary)):
         verdict.advice, verdict.hopeless = f"{watch.name(lost[0])} runs off; {_IMPROPER}", True
     elif not verdict.advice and counts.get("divergences", 0) > MOST_DIVERGENT * draws:
         verdict.hopeless = True
@@ -70,6 +69,18 @@ def judge(summary: Summary, counts: dict[str, float], rule: Rule, hasty: bool) -
 
 
 _IMPROPER = "the posterior may be improper: give it a prior with `~`"
+
+
+def _runaways(summary: Summary) -> Ints:
+    """The guards that only the range of floating point holds back, from infinity or from 0."""
+    watch = summary.tallies[0].watch
+    first = len(watch.sizes) - watch.guards
+    lost = ~(np.abs(summary.mean) + summary.sd < _RUNAWAY)
+    kept = slice(int(summary.traced.searchsorted(first)), None)
+    for tally in summary.tallies:
+        draws = tally.trace()[0][kept]
+        lost[summary.traced[kept]] |= ((draws > 0) & (draws < 1 / _RUNAWAY)).any(axis=1)
+    return first + np.flatnonzero(lost[first:])
 
 
 def _examine(summary: Summary, rule: Rule, verdict: Verdict, hasty: bool) -> None:
