@@ -89,7 +89,7 @@ def moves(_: Inputs) -> Iterator[Row]:
 
 def site_updates(_: Inputs) -> Iterator[Row]:
     costs = noisy_costs(100, 2, 0.7)
-    seconds = best_seconds(partial(_ours, costs, f"annealing(sweeps = {_SWEEPS})"))
+    seconds = best_seconds(partial(_ours, costs, f"annealing(iterations = {_SWEEPS})"))
     ours, theirs = 1e9 * seconds / _SWEEPS / 100**2, 1e9 * _LIBDAI_SITE_SECONDS
     yield Row(
         "A site update in annealing", "100 x 100", ours, "libDAI (stated)", theirs, 20, unit="ns"

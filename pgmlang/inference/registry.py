@@ -97,8 +97,10 @@ def _checked(option: Option, using: Using) -> Any:
     elif option.kind is int and type(value) is float and value.is_integer():
         value = int(value)
     wanted = None
-    if option.choices and value not in option.choices:
-        wanted = f"one of {listing(option.choices)}"
+    if value in option.choices:
+        return value
+    if option.choices and not (option.kind is list and isinstance(value, list)):
+        wanted = f"one of {listing(option.choices)}" + ", or a list" * (option.kind is list)
     elif not isinstance(value, option.kind) or (type(value) is bool and option.kind is int):
         wanted = _KINDS.get(option.kind, f"a {option.kind.__name__}")
     elif option.low is not None and not using.options[option.name] >= option.low:

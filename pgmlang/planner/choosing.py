@@ -9,10 +9,11 @@ from pgmlang.base.errors import NotApplicable, NotConverged, listing
 from pgmlang.base.units import show_bytes, show_seconds
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Variable
-from pgmlang.inference import optimisation, registry
+from pgmlang.inference import registry
 from pgmlang.inference.algorithm import Algorithm, Deferral, Request
 from pgmlang.inference.context import Budget
 from pgmlang.inference.problem import Problem, Step
+from pgmlang.inference.wide import too_wide_for_tables
 from pgmlang.planner.parts import Together, split
 from pgmlang.planner.plan import Plan
 from pgmlang.planner.tables.offering import Offer
@@ -83,7 +84,7 @@ class _Tender:
         request = Request(self.budget, options, bool(self.using), seconds_to_beat, _step_for)
         step: Step | str
         if algorithm.reads == "tables":
-            hopeless = not self.using and optimisation.too_wide_for_tables(self.problem)
+            hopeless = too_wide_for_tables(self.problem)
             step = hopeless or self._offer.proposal(algorithm, request)
         else:
             step = algorithm.propose(self.problem, request)

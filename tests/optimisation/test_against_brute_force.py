@@ -127,4 +127,4 @@ def test_no_single_change_improves_icm_and_annealing_is_no_worse(seed):
     answer = case.ask("icm")
     near = (case.all != answer["x"]).sum(axis=1) <= 1
     assert case.least(near) == pytest.approx(-answer.log_score)
-    assert case.ask("annealing(sweeps = 100)").log_score >= answer.log_score - 1e-9
+    assert case.ask("annealing(iterations = 100)").log_score >= answer.log_score - 1e-9

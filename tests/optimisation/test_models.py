@@ -110,7 +110,7 @@ def test_marginal_map_is_declined(using):
 def test_a_search_that_finds_no_weight_has_not_converged():
     text = "var x[3]: bool\nfor i in 0..<3 { require x[i] != x[(i + 1) % 3] }"
     with pytest.raises(pgmlang.NotConverged) as raised:
-        pgmlang.loads(text).query("map()", using="annealing(sweeps = 5)")
+        pgmlang.loads(text).query("map()", using="annealing(iterations = 5)")
     assert raised.value.answer.to_dict()["log_score"] is None
 
 
@@ -152,7 +152,8 @@ def test_the_default_on_a_spin_glass_beats_annealing_and_owns_up_to_its_gap(monk
     answer = model.query("map()", seed=0)
     assert answer.converged
     assert (
-        answer.log_score >= model.query("map()", using="annealing(sweeps = 50)", seed=0).log_score
+        answer.log_score
+        >= model.query("map()", using="annealing(iterations = 50)", seed=0).log_score
     )
     assert answer.quality == "approximate"
     assert answer.diagnostics["gap"] == pytest.approx(np.ptp(answer.bounds))

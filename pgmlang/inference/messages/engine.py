@@ -75,7 +75,7 @@ class RegionSweeper:
 
     def __init__(self, field: Field, graph: RegionGraph, maximise: bool = False) -> None:
         self.field, self.graph, sizes = field, graph, field.sizes
-        gentle = field.pull.max(initial=0) < _MOST_PULL_IN_WEIGHTS
+        gentle = field.pull < _MOST_PULL_IN_WEIGHTS
         self.mode = MAXIMA if maximise else WEIGHTS if gentle else LOGS
         self.work = region_costs(graph, sizes)[1] * (3 if self.mode == LOGS else 1)
         self._outer, self._inner = _blank(graph.outer, sizes), _blank(graph.inner, sizes)
@@ -122,7 +122,7 @@ class RegionSweeper:
         if self.mode == WEIGHTS:
             np.exp(outer.values, out=outer.values)
         finite = unary[unary > -np.inf]
-        reach = field.pull.max(initial=0) + (np.ptp(finite) if len(finite) else 0)
+        reach = field.pull + (np.ptp(finite) if len(finite) else 0)
         # Around hard constraints, certainty feeds on itself without limit unless it is stopped.
         self._floor = -100.0 if self.mode == WEIGHTS else -500.0 - 4 * float(reach)
 

@@ -43,7 +43,7 @@ class Field:
         """For each variable, its places in `scopes.elements`."""
         return places_of(self.scopes, len(self.sizes))
 
-    @cached_property
+    @property
     def distinct(self) -> tuple[Ints, Ints]:
         """One table of each set that shares its numbers, and the set of each table."""
         used = np.full(len(self.logs), -1)
@@ -65,10 +65,10 @@ class Field:
         return bool(self._spans_and_zeros[1].any())
 
     @cached_property
-    def pull(self) -> Floats:
-        """For each variable, the most by which its tables' positive entries can move its logs."""
+    def pull(self) -> float:
+        """The most by which the positive entries of a variable's tables can move its logs."""
         spans = self._spans_and_zeros[0][self.distinct[1]].repeat(self.scopes.lengths)
-        return np.bincount(self.scopes.elements, spans, len(self.sizes)).astype(np.float64)
+        return float(np.bincount(self.scopes.elements, spans).max(initial=0))
 
     @cached_property
     def strengths(self) -> Floats:
@@ -120,6 +120,17 @@ class Field:
         return Field(
             live.sizes[kept], unary[open_slots], scopes, value_start[lengths > 1], logs, constant
         )
+
+    def around(self, tables: Ints, variables: Ints) -> tuple["Field", Ints]:
+        """The field of some tables and variables alone, and what its variables are here."""
+        scopes = self.scopes.take(tables)
+        variables = np.union1d(variables, scopes.elements)
+        sizes, scopes = (
+            self.sizes[variables],
+            replace(scopes, elements=variables.searchsorted(scopes.elements)),
+        )
+        unary = self.unary[ranges(self.first[variables], sizes)]
+        return Field(sizes, unary, scopes, self.value_start[tables], self.logs), variables
 
     def asking(self, asked: Scopes) -> "Field":
         """The same weights, with a table of zeros for each of `asked` that no table holds."""

@@ -56,7 +56,8 @@ class _Sites:
         self.field, elements = field, field.scopes.elements
         self._pairs = pairwise.directed(field) if pairwise.is_pairwise(field) else None
         if self._pairs:
-            self._others = elements[field.uses.elements ^ 1]
+            edges, variables = self._pairs[0], np.arange(len(field.sizes), dtype=np.uint32)
+            self._others = variables.repeat(np.diff(edges.start))[edges.reverse]
             self.work = len(elements) * (5.0 + field.sizes[0] ** 2)
         else:
             places, self._owners = np.arange(len(elements)), field.scopes.owners

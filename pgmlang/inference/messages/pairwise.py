@@ -7,13 +7,15 @@ about two states is one ratio.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.arrays import Array, Floats, Ints, starts_of
 from pgmlang.base.kernel import kernel_with
 from pgmlang.inference.messages.field import Field
 from pgmlang.inference.messages.iteration import Settings, Solution
 
 _MOST_PULL, _MOST_RATIO = 200.0, 400.0  # logs that together stay within a float
+_NOTHING = np.zeros(0)
 _FLAGS = {"reassoc", "contract", "nnan", "nsz", "arcp"}
 _fast_kernel = kernel_with(_nrt=False, fastmath=_FLAGS)
 
@@ -33,23 +35,34 @@ def is_pairwise(field: Field) -> bool:
 
 
 def suits(field: Field, maximise: bool) -> bool:
-    safe = maximise or field.pull.max(initial=0) < _MOST_PULL
+    safe = maximise or field.pull < _MOST_PULL
     return is_pairwise(field) and not len(field.asked) and safe
 
 
 def directed(field: Field) -> tuple[Edges, Floats]:
     """The edges, and their distinct logs as [table, sender's state, receiver's state]."""
-    uses, size = field.uses, int(field.sizes[0])
+    elements, size = field.scopes.elements, int(field.sizes[0])
     examples, kind = field.distinct
-    logs = field.logs[field.value_start[examples, None] + np.arange(size * size)]
+    logs = sliding_window_view(field.logs, size * size)[field.value_start[examples]]
     logs = logs.reshape(-1, size, size)
-    place = np.empty(len(uses.elements), np.uint32)
-    place[uses.elements] = np.arange(len(place), dtype=np.uint32)
-    table = kind.astype(np.uint32)[uses.elements >> 1]
-    if not np.array_equal(logs, logs.transpose(0, 2, 1)):
-        table += (uses.elements & 1).astype(np.uint32) * np.uint32(len(logs))
+    turned = 0 if np.array_equal(logs, logs.transpose(0, 2, 1)) else len(logs)
+    if turned:
         logs = np.concatenate([logs, logs.transpose(0, 2, 1)])
-    return Edges(uses.start, place[uses.elements ^ 1], table), np.ascontiguousarray(logs)
+    start = starts_of(np.bincount(elements, minlength=len(field.sizes)))
+    edges = Edges(start, *np.empty((2, len(elements)), np.uint32))
+    _direct.sized(len(elements))(elements, kind, turned, start.copy(), edges)
+    return edges, np.ascontiguousarray(logs)
+
+
+@_fast_kernel
+def _direct(elements: Ints, kind: Ints, turned: int, free: Ints, edges: Edges) -> None:
+    """A table that is read from its second variable lies `turned` further on."""
+    for pair in range(len(kind)):
+        first, second = elements[2 * pair], elements[2 * pair + 1]
+        out, back = free[first], free[second]
+        free[first], free[second] = out + 1, back + 1
+        edges.reverse[out], edges.reverse[back] = back, out
+        edges.table[out], edges.table[back] = kind[pair], kind[pair] + turned
 
 
 def _bands(logs: Floats) -> tuple[Ints, Floats]:
@@ -85,22 +98,29 @@ class PairwiseSweeper:
         self.work = float(each * len(self.edges.table))
 
     def start(self, unary: Floats, tilt: Floats | None) -> None:
-        logs = unary.reshape(-1, self.size)
-        self._peaks = np.maximum.reduceat(unary, self.field.first[:-1])
-        degrees, self._sweeps = np.diff(self.edges.start), 0
-        leaning = np.zeros_like(logs) if tilt is None else tilt.reshape(logs.shape)
-        if tilt is not None:
-            leaning = leaning * np.minimum(1, 20 / np.maximum(degrees, 1))[:, None]
-        logs = np.maximum(logs - self._peaks[:, None], -1e100)
-        self._unary = logs if self.maximise else np.exp(logs)
-        if self._as_ratios:
-            self._own = np.exp(np.clip(logs[:, 1] - logs[:, 0], -_MOST_RATIO, _MOST_RATIO))
-            leaning = leaning[:, 1] - leaning[:, 0]
-        else:
-            self._own = self._unary
-        self._messages = (leaning if self.maximise else np.exp(leaning)).repeat(degrees, axis=0)
-        self._beliefs = np.full_like(self._own, -1e3 if self.maximise else 0.0)
+        self._messages = self._own = self._beliefs = _NOTHING  # an image has no room for two sets
         self._spare: Floats | None = None
+        logs = unary.reshape(-1, self.size)
+        peaks = np.maximum.reduceat(unary, np.arange(0, len(unary), self.size))
+        self._peaks, self._sweeps = float(peaks.sum()), 0
+        if self._as_ratios:
+            self._logs = logs
+            self._own = np.exp(np.clip(logs[:, 1] - logs[:, 0], -_MOST_RATIO, _MOST_RATIO))
+        else:
+            self._own = np.maximum(logs - peaks[:, None], -1e100)
+            self._own = self._own if self.maximise else np.exp(self._own)
+        del peaks
+        self._messages = self._leaning(tilt).repeat(np.diff(self.edges.start), axis=0)
+        self._beliefs = np.full_like(self._own, -1e3 if self.maximise else 0.0)
+
+    def _leaning(self, tilt: Floats | None) -> Floats:
+        """The first message to each variable."""
+        if tilt is None:
+            return np.full_like(self._own, not self.maximise)
+        logs = tilt.reshape(-1, self.size).T
+        logs = logs[1] - logs[0] if self._as_ratios else logs
+        logs = (logs * np.minimum(1, 20 / np.maximum(np.diff(self.edges.start), 1))).T
+        return logs if self.maximise else np.exp(logs)
 
     def sweep(self, settings: Settings) -> float:
         out = self._messages
@@ -122,12 +142,18 @@ class PairwiseSweeper:
         """For sums, this uses the messages up."""
         if self.maximise:
             return Solution(0.0, self._beliefs.ravel().copy())
-        messages, beliefs = self._messages, self._unary.copy()
+        edges, tables, messages = self.edges, self._tables, self._messages
         if self._as_ratios:
-            messages = np.ones((len(messages), 2))
-            messages[:, 1] = self._messages
-        free = _bethe.sized(self.work)(self.edges, self._tables, messages, beliefs)
-        total = self.field.constant + self._taken_out + self._peaks.sum() + free
+            self._own = self._beliefs = _NOTHING
+            beliefs = self._logs - np.maximum(*self._logs.T)[:, None]
+            np.exp(beliefs, out=beliefs)
+            bethe, pairs = _bethe_of_ratios.sized(self.work), self.field.scopes.elements
+            free = bethe(edges, pairs, tables, messages, beliefs, edges.start.copy())
+        else:
+            beliefs = self._own
+            free = _bethe.sized(self.work)(edges, tables, messages, beliefs)
+        self._messages = self._own = self._beliefs = self._logs = _NOTHING
+        total = self.field.constant + self._taken_out + self._peaks + free
         return Solution(float(total), beliefs.ravel())
 
 
@@ -324,4 +350,29 @@ def _bethe(edges: Edges, tables: Floats, messages: Floats, beliefs: Floats) -> f
                         row += tables[table, source, state] * messages[other, state]
                     weight += row * messages[edge, source]
                 total += np.log(weight)
+    return total
+
+
+@_fast_kernel
+def _bethe_of_ratios(
+    edges: Edges, pairs: Ints, tables: Floats, messages: Floats, beliefs: Floats, free: Ints
+) -> float:
+    """The same for two states and one ratio in each message. `free` is a copy of `edges.start`."""
+    total = 0.0
+    for variable in range(len(beliefs)):
+        off, on = beliefs[variable, 0], beliefs[variable, 1]
+        for edge in range(edges.start[variable], edges.start[variable + 1]):
+            on *= messages[edge]
+        total += np.log(off + on)
+        beliefs[variable, 0], beliefs[variable, 1] = off / (off + on), on / (off + on)
+    for at in range(0, len(pairs), 2):
+        first, second = pairs[at], pairs[at + 1]
+        out, back = free[first], free[second]
+        free[first], free[second] = out + 1, back + 1
+        table, weight = edges.table[out], 0.0
+        off, on = beliefs[second, 0], beliefs[second, 1] / messages[back]
+        for state in range(2):
+            cavity = beliefs[first, state] / (messages[out] if state else 1.0)
+            weight += cavity * (tables[table, state, 0] * off + tables[table, state, 1] * on)
+        total += np.log(weight)
     return total

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Floats, Ints, ranges
 from pgmlang.inference.messages.buckets import Buckets, elimination_order
 from pgmlang.inference.messages.conditioning import Approximation
 from pgmlang.inference.messages.engine import RegionSweeper, region_costs
@@ -131,9 +131,10 @@ class _Climb:
         """No tilt, one towards each of the first few states, and a random one."""
         field = self.field
         yield None
-        states = np.arange(len(field.unary)) - field.first[:-1].repeat(field.sizes)
         for state in range(min(field.sizes.max(), _MOST_TILTED_STATES)):
-            yield _TILT * (states == state)
+            tilt = np.zeros(len(field.unary))
+            tilt[field.first[:-1][field.sizes > state] + state] = _TILT
+            yield tilt
         yield _TILT / 2 * self.job.noise(len(field.unary), 0)
 
     def _bethe(self) -> _Rung:
@@ -305,12 +306,11 @@ class _Climb:
         beliefs = bethe.solution.beliefs[: len(field.unary)]
         centre = np.maximum.reduceat(beliefs, field.first[:-1]).argmin()
         window, tables = _ball(field, int(centre))
-        held = np.ones(len(field.sizes), np.bool_)
-        held[window] = False
-        alive = field.holding(held.nonzero()[0], best_states(field.first, beliefs)[held])
-        scopes, start = field.scopes.take(tables), field.value_start[tables]
-        near = Field(field.sizes, field.unary, scopes, start, field.logs)
-        part = replace(near.restricted(LiveStates(field.sizes, alive), alive), constant=0.0)
+        near, variables = field.around(tables, window)
+        states = best_states(near.first, beliefs[ranges(field.first[variables], near.sizes)])
+        held = np.flatnonzero(~np.isin(variables, window))
+        alive = near.holding(held, states[held])
+        part = replace(near.restricted(LiveStates(near.sizes, alive), alive), constant=0.0)
         meter = Meter(self.meter.context, min(self.meter.left, 1.0))
         climbing = _Climb(part, replace(self.job, meter=meter))
         rough = climbing._bethe()
@@ -325,11 +325,13 @@ class _Climb:
 
 def _ball(field: Field, centre: int) -> tuple[Ints, Ints]:
     """The variables nearest to one, and the tables that they are in."""
-    inside = np.array([centre])
+    scopes, inside = field.scopes, np.zeros(len(field.sizes), np.bool_)
+    inside[centre] = True
     while True:
-        places = field.uses.take(inside).elements
-        tables = np.unique(field.scopes.start.searchsorted(places, "right") - 1)
-        fresh = np.setdiff1d(field.scopes.take(tables).elements, inside)
-        if len(inside) >= _WINDOW or not len(fresh):
-            return inside, tables
-        inside = np.append(inside, fresh[: _WINDOW - len(inside)])
+        tables = np.unique(scopes.start.searchsorted(inside[scopes.elements].nonzero()[0], "right"))
+        tables -= 1
+        reached = np.unique(scopes.take(tables).elements)
+        fresh = reached[~inside[reached]][: _WINDOW - np.count_nonzero(inside)]
+        if not len(fresh):
+            return inside.nonzero()[0], tables
+        inside[fresh] = True

@@ -6,6 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Floats, Ints
+from pgmlang.base.errors import NotApplicable
+from pgmlang.base.units import show_bytes
+from pgmlang.graph.tables import Scopes
 from pgmlang.inference.messages.buckets import Buckets, elimination_order
 from pgmlang.inference.messages.engine import RegionSweeper, region_costs
 from pgmlang.inference.messages.field import Field
@@ -123,9 +126,22 @@ def is_lattice(field: Field, loops: RegionGraph) -> bool:
     return 1 - loops.euler <= (1 - _LEAST_FILLED) * cycles
 
 
+def _listed_regions(field: Field, listed: Scopes, memory: float) -> RegionGraph:
+    clusters = filter(None, regions.clusters_of(listed))
+    graph = regions.cluster_regions(clusters, field.scopes, len(field.sizes))
+    if graph is None:
+        raise NotApplicable("the regions that are listed overlap in too many different ways")
+    if (held := region_costs(graph, field.sizes)[0]) > memory:
+        message = f"the regions that are listed need {show_bytes(held)} with their overlaps"
+        raise NotApplicable(message, hint="list smaller regions, or raise --memory")
+    return graph
+
+
 def _chosen_regions(field: Field, job: Job) -> RegionGraph:
     """The kind of regions asked for, or the next simpler kind where those do not exist or fit."""
     kind, size = job.options["regions"], job.options["size"]
+    if isinstance(kind, Scopes):
+        return _listed_regions(field, kind, job.memory)
     if kind == "factors":
         return regions.factor_regions(field.scopes, len(field.sizes))
 

@@ -2,73 +2,63 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib import import_module
-from typing import TypeAlias
 
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Bools, Floats, Ints, ranges, starts_of
 from pgmlang.base.units import show_bytes
+from pgmlang.graph.tables import Scopes
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.exact.network import is_marginal_map
 from pgmlang.inference.finite import FiniteProblem, FiniteResult, FiniteStep
 from pgmlang.inference.messages.field import Field, entries_of, holders
-from pgmlang.inference.messages.iteration import SECONDS_PER_STEP, Job, Meter, Solution, mixture
+from pgmlang.inference.messages.iteration import Job, Meter, Solution, mixture
+from pgmlang.inference.messages.naming import listed_regions
+from pgmlang.inference.messages.offer import Extent, Offer, offer
 from pgmlang.inference.search.propagation import LiveStates
 
-Method: TypeAlias = Callable[[Field, Job], Solution]
-
-USUAL_SECONDS = 10.0  # of counted work, for the default when there is no time limit
-_SHARE_OF_TIME = 0.9  # the rest is for reading the answer out
-_USUAL_SWEEPS = 50
 _MOST_CASES = 64  # that are enumerated to find a joint table which no factor holds
 _MOST_PATH_VARIABLES = 20_000
 
 
 def propose(problem: FiniteProblem, request: Request, method: str, reason: str) -> FiniteStep | str:
-    """`method` names a module of this package and a function in it."""
     if is_marginal_map(problem):
         return "it either sums or maximises, and this question needs both"
-    module, name = method.split(".")
+    name = method.split(".")[1]
     if name == "tree_ep" and len(problem.free) > _MOST_PATH_VARIABLES:
         return f"its paths through the tree are too long beyond {_MOST_PATH_VARIABLES:,} variables"
-    tables, memory = problem.tables, request.budget.memory
+    tables = problem.tables
     sizes, lengths = tables.sizes[problem.free], tables.scopes.lengths[problem.factors]
     uses, states = int(lengths[lengths > 1].sum()), float(sizes.mean()) if len(sizes) else 1.0
-    held = int(uses * (24 + 8 * states) + 40 * sizes.sum())
     entries = 0.0
     uniform = lengths.max(initial=0) <= 2 and (sizes == states).all()
     if not uniform or name not in ("bp", "climb", "mean_field"):
         entries = float(tables.scopes.take(problem.factors).entries(tables.sizes).sum())
-    if held + 8 * entries > memory:
-        return f"its messages need {show_bytes(held + 8 * entries)}"
-    work = 100 * uses + 10 * entries if entries else uses * states**2
-    estimate = Estimate(reason, _USUAL_SWEEPS * work * SECONDS_PER_STEP, memory, "approximate")
-    if name in ("bp", "mean_field") or request.options.get("regions") == "factors":
-        estimate.bytes = int(held + 8 * entries)
-    else:
-        estimate.notes.append("its regions are chosen as it runs, and may take all this memory")
-    seconds = math.inf
-    if name == "climb":
-        seconds = max(USUAL_SECONDS, 4 * estimate.seconds)
-        estimate.seconds, estimate.algorithm = request.budget.seconds or seconds, "bp"
-    run = getattr(import_module(f"{__package__}.{module}"), name)
-    own = held if name == "climb" else 16 * uses + 16 * int(sizes.sum())
-    return _Step(estimate, problem, request, run, memory - own, seconds)
+    offered = offer(method, reason, request, Extent(uses, int(sizes.sum()), states, entries))
+    if isinstance(offered, str):
+        return offered
+    regions = None
+    if isinstance(written := request.options.get("regions"), list):
+        regions = listed_regions(problem, written)
+        open_sizes = np.ones_like(tables.sizes)
+        open_sizes[problem.free] = sizes
+        if (held := 8 * regions.entries(open_sizes).sum()) > offered.memory:
+            return f"the regions that are listed need {show_bytes(held)}"
+    return _Step(problem, offered, regions)
 
 
 @dataclass(frozen=True, eq=False)
 class _Step:
-    estimate: Estimate
     problem: FiniteProblem
-    request: Request
-    method: Method
-    memory: int
-    seconds: float  # for a row, unless there is a time limit
+    offer: Offer
+    regions: Scopes | None  # that the user listed
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.offer.estimate
 
     @cached_property
     def _whole(self) -> Field:
@@ -101,11 +91,9 @@ class _Step:
             alive &= whole.holding(idle.nonzero()[0], np.zeros(idle.sum(), np.int64))
             parts = []
             for case in cases:
-                seconds = self.seconds / len(cases)
-                if context.budget.seconds:
-                    seconds = _SHARE_OF_TIME * max(context.seconds_left(), 0) / remaining
+                meter = self.offer.meter(context, len(cases), remaining)
                 in_case = alive & whole.holding(enumerated, np.array(case, np.int64))
-                parts.append(self._solve(in_case, Meter(context, seconds)))
+                parts.append(self._solve(in_case, meter))
                 remaining -= 1
             solutions.append(_united(parts))
         return self._result(solutions)
@@ -128,8 +116,12 @@ class _Step:
         field = field.asking(replace(joints, elements=number[joints.elements]))
         maximise = problem.task == "max"
         if len(field.sizes):
-            job = Job(self.request.options, meter, self.memory, maximise, len(problem.targets) > 0)
-            solution = self.method(field, job)
+            options = self.offer.options
+            if self.regions is not None:
+                listed = live.undecided(self.regions)
+                options = {**options, "regions": replace(listed, elements=number[listed.elements])}
+            job = Job(options, meter, self.offer.memory, maximise, len(problem.targets) > 0)
+            solution = self.offer.method(field, job)
         else:
             bounds = field.constant, field.constant
             solution = Solution(field.constant, bounds=bounds, states=NO_INTS if maximise else None)

@@ -3,29 +3,12 @@
 from importlib import import_module
 from typing import Any
 
-from pgmlang.graph.families import Draw
 from pgmlang.inference.algorithm import Algorithm, Deferral, Option, Records, Request, lazily
 from pgmlang.inference.problem import Problem
+from pgmlang.inference.wide import is_large_field
 
-_MANY_ELEMENTS = 2000
 _UNSUITED = Deferral("it suits large fields of submodular terms on pairs")
 _QUICK = 2e-3  # seconds; no cut is worth setting up against a step that takes less
-
-
-def is_large_field(problem: Problem) -> bool:
-    """Whether plates of undirected terms are so large that tables are best avoided."""
-    graph = problem.graph
-    if graph.tables is not None or graph.element_count < _MANY_ELEMENTS:
-        return False
-    return not any(isinstance(f, Draw) and f.variable.role != "data" for f in graph.families)
-
-
-def too_wide_for_tables(problem: Problem) -> str | None:
-    """Why making a table for each term of a `map` would be wasted on exact algorithms."""
-    if problem.query.question != "map" or not is_large_field(problem):
-        return None
-    reason: str | None = import_module(f"{__name__}.default").grid_too_wide(problem)
-    return reason
 
 
 def _records(name: str, module: str, applies_to: str, guarantee: str, *options: Option) -> Records:
@@ -49,7 +32,8 @@ def _records(name: str, module: str, applies_to: str, guarantee: str, *options: 
 
 
 _MAP: Any = frozenset({"map"})
-_CYCLES = Option("cycles", int, 100, "the most times to try every move", low=1)
+_RESTARTS = Option("restarts", int, 0, "random starts beyond the first", low=0)
+_CYCLES = Option("iterations", int, 100, "the most times to try every move", low=1)
 
 EXACT: Records = _records(
     "graph_cut",
@@ -85,14 +69,16 @@ APPROXIMATE: Records = (
         "sweep",
         "any finite model",
         "no change to one variable improves it",
-        Option("sweeps", int, 1000, "the most visits to each variable", low=1),
+        Option("iterations", int, 1000, "the most sweeps", low=1),
+        _RESTARTS,
     ),
     *_records(
         "annealing",
         "sweep",
         "any finite model",
         "none; more sweeps find better assignments",
-        Option("sweeps", int, 1000, "the visits to each variable while cooling", low=1),
+        Option("iterations", int, 1000, "the sweeps while cooling", low=1),
+        _RESTARTS,
     ),
 )
 

@@ -192,7 +192,7 @@ class _Moves:
     """If there is room, each move starts from the flow that it ended with the last time."""
 
     def __init__(self, field: Field, couplings: Couplings, request: Request, reason: str) -> None:
-        self._couplings, self._cycles = couplings, request.options["cycles"]
+        self._couplings, self._cycles = couplings, request.options["iterations"]
         flows = len(field.unary) * couplings.count
         held = _BYTES_PER_NODE * field.count + _BYTES_PER_EDGE * couplings.count
         held += 2 * field.unary.nbytes

@@ -20,10 +20,10 @@ from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.search.branch_and_bound import Whole, setting_up
 from pgmlang.inference.search.propagation import best_states
 from pgmlang.inference.search.solver import SECONDS_PER_STEP
+from pgmlang.inference.wide import too_wide_for_tables
 from pgmlang.views.pairwise.field import Field
 
 # All times are predicted from counts of work, so a seed gives the same answer on any machine.
-_WIDE_GRID = 48  # log2 of the joint states of a row of cells
 _FIRST_SEARCH, _DUAL_SECONDS, _FEWEST_ITERATIONS = 0.1, 2.0, 6
 _FIRST_ROUND, _ROUNDS_GROWTH, _ANNEALS_PER_ROUND = 0.1, 2.5, 4
 _PATIENCE, _PATIENCE_FOR_PROOF = 4.0, 60.0
@@ -35,15 +35,11 @@ _FEWEST_SWEEPS = 20
 
 def grid_too_wide(problem: Problem) -> str | None:
     view = problem.derived(view_for)
-    if isinstance(view, str) or view.log2_row < _WIDE_GRID or view.field.couplings.hard:
-        return None
-    if len(problem.given.elements) > view.field.count // 10:
-        return None
-    return f"a row of the grid has 2^{view.log2_row:.0f} joint states, which is too wide for it"
+    return None if isinstance(view, str) else view.too_wide(len(problem.given.elements))
 
 
 def for_grid(problem: Problem, request: Request) -> Step | str:
-    if not optimisation.too_wide_for_tables(problem):
+    if not too_wide_for_tables(problem):
         return Deferral("it is no wide grid")
     return on_plates(lambda field, request: _Policy(field, request, None).job(), problem, request)
 

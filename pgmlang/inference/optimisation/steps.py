@@ -82,8 +82,7 @@ class _PlateStep(Step):
         self.estimate = self.job.estimate
 
     def elements(self) -> Ints:
-        nodes = self.view.graph.elements_where(self.view.first_node.__contains__)
-        return np.flatnonzero(nodes & ~self.problem.observed)
+        return np.flatnonzero(self.view.nodes.mask & ~self.problem.observed)
 
     def notes(self) -> list[str]:
         field = self.view.field
@@ -91,7 +90,11 @@ class _PlateStep(Step):
 
     def run(self, numbers: Floats, context: Context) -> Answer:
         view, given = self.view, self.problem.given.elements
-        best = _solve(self.job, view.field, view.nodes(given), view.states(given, numbers), context)
+        nodes, states = (
+            view.nodes.of(given) if len(given) else given,
+            view.nodes.states(given, numbers),
+        )
+        best = _solve(self.job, view.field, nodes, states, context)
         if best.floor == np.inf:
             raise ImpossibleEvidence("the evidence is impossible")
         found = view.numbers(best.start())

@@ -111,30 +111,38 @@ def _estimate(reason: str, field: Field, sweeps: int) -> Estimate:
 
 
 def icm(field: Field, request: Request) -> Job:
-    def run(best: Best, context: Context) -> None:
-        states = best.start()
-        try:
-            best.converged = settle(best.field, states, context, request.options["sweeps"])
-        finally:
-            best.offer(states)
+    sweeps, starts = request.options["iterations"], 1 + request.options["restarts"]
 
-    return Job(_estimate("each variable in turn takes its best state", field, 10), run)
+    def run(best: Best, context: Context) -> None:
+        states, settled = best.start(), True
+        for start in range(starts):
+            if start:
+                states = context.generator(start).integers(field.couplings.edges.sizes, dtype="u4")
+            try:
+                settled &= settle(best.field, states, context, sweeps)
+            finally:
+                best.offer(states)
+        best.converged = settled
+
+    return Job(_estimate("each variable in turn takes its best state", field, 10 * starts), run)
 
 
 def annealing(field: Field, request: Request) -> Job:
-    sweeps = request.options["sweeps"]
+    sweeps, starts = request.options["iterations"], 1 + request.options["restarts"]
 
     def run(best: Best, context: Context) -> None:
         states = best.start()
         settle(best.field, states, context)
         best.offer(states)
-        try:
-            anneal(best.field, states, sweeps, context.generator(), context)
-        finally:
-            combine(best, states)
+        for start in range(starts):
+            try:
+                anneal(best.field, states, sweeps, context.generator(start), context)
+            finally:
+                combine(best, states)
         best.converged = True
 
-    return Job(_estimate("each variable is redrawn as the model cools", field, sweeps), run)
+    reason = "each variable is redrawn as the model cools"
+    return Job(_estimate(reason, field, sweeps * starts), run)
 
 
 def combine(best: Best, other: Indices) -> None:

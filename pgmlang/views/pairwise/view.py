@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.base.arrays import NO_INTS, Floats, Ints, Shape, join
+from pgmlang.base.arrays import NO_INTS, Bools, Floats, Ints, Shape, join
 from pgmlang.base.errors import NotApplicable
 from pgmlang.base.source import Span
 from pgmlang.expr.evaluate import DTYPES, Rows
@@ -17,19 +17,23 @@ from pgmlang.views.pairwise.field import Field, FieldBuilder, Indices
 from pgmlang.views.pairwise.terms import Statement
 from pgmlang.views.tables.view import add_family, table_view
 
+_WIDE_GRID = 48  # log2 of the joint states of a row of cells
+
 
 @dataclass(frozen=True, eq=False)
-class PairwiseView:
-    """The field's nodes are the elements of the variables in `first_node`, in order."""
+class Nodes:
+    """The elements of the variables in `first`, numbered in order."""
 
     graph: FactorGraph
-    field: Field
-    first_node: dict[Variable, int]
-    outputs: list[Definition]  # nothing with weight reads them; each follows those that it reads
-    log2_row: float  # of the joint states along the shorter side of its widest grid, or 0
+    first: dict[Variable, int]
 
-    def nodes(self, elements: Ints) -> Ints:
-        return _node_of(self.graph, self.first_node)[elements] if len(elements) else NO_INTS
+    @property
+    def mask(self) -> Bools:
+        return self.graph.elements_where(self.first.__contains__)
+
+    def of(self, elements: Ints | slice) -> Ints:
+        """The node of each of some elements."""
+        return np.asarray(self.mask.cumsum()[elements] - 1)
 
     def states(self, elements: Ints, numbers: Floats) -> Ints:
         """The state that each number stands for: -1 for NaN, and past the last if there is none."""
@@ -42,10 +46,25 @@ class PairwiseView:
             states[own] = np.where(listed.take(found, mode="clip") == numbers[own], found, 1 << 40)
         return states
 
+
+@dataclass(frozen=True, eq=False)
+class PairwiseView:
+    nodes: Nodes
+    field: Field
+    outputs: list[Definition]  # nothing with weight reads them; each follows those that it reads
+    log2_row: float  # of the joint states along the shorter side of its widest grid, or 0
+
+    def too_wide(self, observed: int) -> str | None:
+        """Why elimination is hopeless. Zeros or many observed nodes could still cut the grid up."""
+        field = self.field
+        if self.log2_row < _WIDE_GRID or field.couplings.hard or observed > field.count // 10:
+            return None
+        return f"a row of the grid has 2^{self.log2_row:.0f} joint states, which is too wide for it"
+
     def numbers(self, states: Indices) -> Floats:
         """The number of every element of the graph in an assignment."""
-        numbers = self.graph.data.copy()
-        for variable, first in self.first_node.items():
+        numbers = self.nodes.graph.data.copy()
+        for variable, first in self.nodes.first.items():
             own = numbers[variable.first : variable.first + variable.size]
             own[:] = variable.domain.numbers[states[first : first + variable.size]]
         for definition in self.outputs:
@@ -67,10 +86,6 @@ def pairwise_view(graph: FactorGraph) -> PairwiseView | str:
         return f"{refusal.span}: {refusal.message}" if refusal.span else refusal.message
 
 
-def _node_of(graph: FactorGraph, first_node: dict[Variable, int]) -> Ints:
-    return np.asarray(graph.elements_where(first_node.__contains__).cumsum() - 1)
-
-
 class _Viewer:
     def __init__(self, graph: FactorGraph) -> None:
         self.graph = graph
@@ -79,6 +94,7 @@ class _Viewer:
         count = 0
         for variable in latent:
             self.first_node[variable], count = count, count + variable.size
+        self.nodes = Nodes(graph, self.first_node)
         sizes = np.array([len(variable.domain.states) for variable in latent], np.uint32)
         self.builder = FieldBuilder(sizes.repeat([variable.size for variable in latent]))
         # For the edges in closed form, and then for the factors of the table view:
@@ -109,14 +125,14 @@ class _Viewer:
         regular_edges = self.builder.edge_count
         if irregular or graph.tables is not None:
             self._add_tables(irregular)
-        first_node, factors = self.first_node, self.factors
+        numbered, factors = self.nodes, self.factors
         edge_spans, factor_spans = self.edge_spans, self.factor_spans
 
         def describe(term: int) -> str:
             edges, wide = field.couplings.edges, field.couplings.wide
             count = len(edges.first)
             nodes = [edges.first[term], edges.second[term]] if term < count else wide[term - count]
-            elements = np.flatnonzero(graph.elements_where(first_node.__contains__))[nodes]
+            elements = np.flatnonzero(numbered.mask)[nodes]
             names = [graph.element_name(int(element)) for element in elements]
             over = f"{', '.join(names[:-1])} and {names[-1]}"
             factor = factors[term - regular_edges] if term >= regular_edges else None
@@ -125,7 +141,7 @@ class _Viewer:
 
         field = self.builder.field(describe)
         log2_row = max((_log2_row(*grid) for grid in steps.items()), default=0.0)
-        return PairwiseView(graph, field, first_node, outputs, log2_row)
+        return PairwiseView(numbered, field, outputs, log2_row)
 
     def _add_tables(self, families: list[Family]) -> None:
         graph = self.graph
@@ -138,7 +154,7 @@ class _Viewer:
                 raise NotApplicable("this ties more than two variables together", family.span)
             if workspace.suspects:
                 raise NotApplicable("this has no value in some states", family.span)
-        tables, node_of = workspace.tables(), _node_of(graph, self.first_node)
+        tables, node_of = workspace.tables(), self.nodes.of(slice(None))
         self.factors = join(list(self.builder.add_tables(tables, np.arange(len(tables)), node_of)))
 
 
