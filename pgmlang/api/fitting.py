@@ -24,9 +24,8 @@ from pgmlang.inference import registry
 from pgmlang.inference.context import Budget
 from pgmlang.inference.learning.cases import Cases
 from pgmlang.planner.choosing import plan
-from pgmlang.planner.plan import Plan
 from pgmlang.planner.problems import problem_of
-from pgmlang.report.presented import Answer, presented
+from pgmlang.report.presented import Answer, Plan, presented
 from pgmlang.runtime.evidence import Layout, flatten
 from pgmlang.runtime.running import Progress, Run, execute, insist_converged
 
@@ -112,7 +111,7 @@ class FitProgram(Program):
             columns = self._model.names_of(self._rows.names).elements
             parts = graph, self.query, problem.targets, problem.given
             problem = Cases(*parts, columns=columns, rows=self._rows.numbers)
-        return plan(problem, self._budget)
+        return Plan(**vars(plan(problem, self._budget)))
 
     def fit(self) -> Answer:
         run = Run(self._budget, self._seed, self._progress)

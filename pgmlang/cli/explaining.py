@@ -14,9 +14,9 @@ from pgmlang.graph.queries import Using
 from pgmlang.inference import registry
 from pgmlang.inference.algorithm import Algorithm
 from pgmlang.lowering import parse_using
-from pgmlang.planner.plan import Plan
 from pgmlang.planner.tables.viewing import whole_view
 from pgmlang.report.files import json_bytes
+from pgmlang.report.presented import Plan
 from pgmlang.report.text import counted
 
 

@@ -10,6 +10,7 @@ from pgmlang.cli.job import Job, Options
 from pgmlang.cli.output import picture_writer, refuse_overwriting
 from pgmlang.report.files import answers_json
 from pgmlang.report.terminal import answer_lines
+from pgmlang.runtime.budgets import budget_of
 
 
 def fit(options: Options, rows: Path | None) -> int:
@@ -30,8 +31,9 @@ def fit(options: Options, rows: Path | None) -> int:
     if cases and cases.skipped:
         console.notify(f"skipping columns that name no variable: {listing(cases.skipped)}")
     query = model.prepared(model.fitting.query, options.using)[1]
+    budget = budget_of(options.memory, options.time, options.threads, options.scheduler)
     with console.progress(query.text) as progress:
-        answer = FitProgram(model, query, job.budget, options.seed, progress, cases).fit()
+        answer = FitProgram(model, query, budget, options.seed, progress, cases).fit()
     if options.output and answer.converged:
         save(graph, answer, options.output)
         console.notify(f"wrote {options.output}")

@@ -11,7 +11,7 @@ import numpy as np
 
 from pgmlang.base.errors import Error, ModelError, raise_all
 from pgmlang.base.source import Source
-from pgmlang.formats.data import Sources
+from pgmlang.formats.data import Request, Sources
 from pgmlang.graph.domain import Domain
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Weight
@@ -21,6 +21,7 @@ from pgmlang.graph.variables import Variable
 from pgmlang.lowering.declarations import domain_of_values, new_variable
 from pgmlang.lowering.evidence import Findings
 from pgmlang.lowering.horizon import Horizon
+from pgmlang.lowering.inputs import numbers_with_gaps
 from pgmlang.lowering.namespace import FindStates, Namespace, unobservable
 from pgmlang.lowering.program import Program
 from pgmlang.lowering.statements import Emitter
@@ -60,14 +61,18 @@ def lower_model(
     emitter.emit(program.top)
     _add_asked_constants(program, emitter, every_query)
     _narrow_integers(program, emitter)
-    graph = FactorGraph(source.name, _numbered(emitter), tuple(emitter.families))
+    variables = _numbered(emitter)
+    local_params = [v for v in variables if v.role == "param" and not v.top_level]
+    with program.reporting():
+        _fix_supplied(local_params, emitter, inputs)
+    graph = FactorGraph(source.name, variables, tuple(emitter.families))
     graph = replace(
         graph, evidence=_observations(program, emitter, Namespace(graph, scope, find_states))
     )
     names = Namespace(graph, scope, find_states)
     queries = _queries(program, asked, names)
     with program.reporting():
-        _check_inputs(program, inputs, extra_queries)
+        _check_inputs(program, inputs, extra_queries, local_params)
     _check_families(program, names)
     sound_part = _validate_sound_part(graph, program, emitter)
     try:
@@ -151,6 +156,18 @@ def _numbered(emitter: Emitter) -> tuple[Variable, ...]:
     return tuple(variables)
 
 
+def _fix_supplied(params: Sequence[Variable], emitter: Emitter, inputs: Sources) -> None:
+    """The params of plates and submodels can be given as data only once they have their names."""
+    for param in params:
+        if cells := inputs.fetch(Request(param.name, len(param.axes), span=param.span)):
+            param.role, param.values = (
+                "data",
+                numbers_with_gaps(cells.convert(param.domain, param.axes)),
+            )
+            families = emitter.families
+            families[:] = [f for f in families if isinstance(f, Weight) or f.variable is not param]
+
+
 def _observations(program: Program, emitter: Emitter, names: Namespace) -> Evidence:
     found = []
     for line in emitter.observations:
@@ -181,7 +198,12 @@ def _queries(program: Program, asked: list[tree.Query], names: Namespace) -> tup
     return tuple(queries)
 
 
-def _check_inputs(program: Program, inputs: Sources, extra_queries: Sequence[str]) -> None:
+def _check_inputs(
+    program: Program,
+    inputs: Sources,
+    extra_queries: Sequence[str],
+    local_params: Sequence[Variable],
+) -> None:
     """Everything declared or supplied is read, and what nothing calls has no unknown names."""
     scope = program.top.scope
     for statement in scope.module.file.statements:
@@ -201,7 +223,7 @@ def _check_inputs(program: Program, inputs: Sources, extra_queries: Sequence[str
             program.errors.append(
                 ModelError(message, name.span, "use it, or remove its declaration")
             )
-    inputs.check_used(declaration.name.text for declaration in declarations)
+    inputs.check_used([d.name.text for d in declarations] + [v.name for v in local_params])
 
 
 def _check_families(program: Program, names: Namespace) -> None:

@@ -15,6 +15,8 @@ from pgmlang.inference.learning.e_step import EStep, Expected, Sums, Values
 from pgmlang.inference.learning.m_step import Collapsed, MStep
 
 _PATIENCE = 60  # E-steps of extrapolated EM, before gradients take over
+_WORTH_A_PASS = 1e-4  # the share of the objective to gain
+_ROUNDING = 1e-7  # the share that an exact step may seem to lose
 _LONGEST_ASCENT = 200  # steps, before its guide is renewed
 
 
@@ -66,11 +68,25 @@ class Objective:
         return self.has_gradient and len(self.e_steps) == 1
 
 
-class Climb:
-    """`here` is the best point so far, and `history` the objective at each such point.
+@dataclass
+class Trail:
+    """Where a climb has been, in plain numbers that another process can read."""
 
-    `acceleration` is that of the option. A step that would lower the objective is never taken.
-    """
+    flat: Floats  # the params at the best point so far
+    log_likelihood: float
+    history: list[float]  # the objective at each point that was the best so far
+    iterations: int = 0
+    converged: bool = False
+    collapsed: bool = False
+    blamed: str | None = None  # the param that collapsed, if that is known
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1]
+
+
+class Climb:
+    """`acceleration` is that of the option. A step that lowers the objective is never taken."""
 
     def __init__(
         self,
@@ -84,31 +100,31 @@ class Climb:
         self.objective, self.here, self._context = objective, start, context
         self._acceleration, self._tolerance, self._sharpness = acceleration, tolerance, sharpness
         self._parameters = objective.m_step.parameters
-        self.history, self.iterations = [start.objective], 0
-        self.converged = False
-        self.collapse: Collapsed | None = None
+        flat = self._parameters.flat(start.values)
+        self.trail = Trail(flat, start.log_likelihood, [start.objective])
         self._reach = 4.0  # how far an extrapolation may go, in EM steps
         self._moves = self._all_moves()
 
     def advance(self, iterations: int) -> "Climb":
         """Go on until there have been this many E-steps, or nothing more is gained."""
+        trail = self.trail
         try:
-            while not (self.converged or self.collapse) and self.iterations < iterations:
+            while not (trail.converged or trail.collapsed) and trail.iterations < iterations:
                 if next(self._moves, True):
-                    self.converged = True
                     self._refuse_spike()
+                    trail.converged = True
         except Collapsed as collapse:
-            self.converged, self.collapse = False, collapse
+            trail.collapsed, trail.blamed = True, collapse.param.name if collapse.param else None
         return self
 
     def follow(self, one_pass: Callable[[Values, Expected, Context], Values]) -> None:
-        """Make passes of another kind for as long as they gain, and then finish as usual."""
+        """Make passes of another kind for as long as they gain much, and then finish as usual."""
 
         def passes() -> Iterator[None]:
             while True:
                 before = self.here
                 self._take(self._at(one_pass(before.values, before.expected[0], self._context)))
-                if self._is_small(self.here.objective - before.objective):
+                if self.here.objective - before.objective < _WORTH_A_PASS * abs(before.objective):
                     return
                 yield
 
@@ -120,13 +136,15 @@ class Climb:
             raise Collapsed
 
     def _at(self, values: Values) -> Point:
-        self.iterations += 1
+        self.trail.iterations += 1
         return self.objective.at(values, self._context, self.here, self._sharpness)
 
     def _take(self, point: Point) -> None:
         if point.objective >= self.here.objective:
             self.here = point
-            self.history.append(point.objective)
+            self.trail.flat = self._parameters.flat(point.values)
+            self.trail.log_likelihood = point.log_likelihood
+            self.trail.history.append(point.objective)
 
     def _is_small(self, gain: float) -> bool:
         return gain <= self._tolerance * (1 + abs(self.here.objective))
@@ -134,8 +152,6 @@ class Climb:
     def _all_moves(self) -> Iterator[None]:
         """Yields after each step, and ends on convergence."""
         objective, acceleration = self.objective, self._acceleration
-        if not self._parameters.size:
-            return
         if objective.has_m_step and acceleration == "none":
             yield from self._plain()
         elif objective.has_m_step and acceleration == "extrapolation":
@@ -158,8 +174,10 @@ class Climb:
 
     def _em_step(self, point: Point) -> Point:
         after = self._at(self.objective.maximise(point.values, point.expected[0].sums))
-        if after.objective == -math.inf:
-            raise Collapsed
+        is_exact = self.objective.e_steps[0].estimate.quality == "exact"
+        allowed = _ROUNDING * (1e3 + abs(point.objective)) if is_exact else math.inf
+        if not point.objective - after.objective < allowed:
+            raise Collapsed  # only numbers that have lost their digits can fall
         return after
 
     def _plain(self) -> Iterator[None]:
@@ -176,7 +194,7 @@ class Climb:
         The leap is that of Varadhan and Roland (2008). Returns whether it has converged.
         """
         small = 0
-        while self.iterations < patience:
+        while self.trail.iterations < patience:
             points = [self.here]
             for _ in range(2):
                 self._take(self._em_step(self.here))
@@ -225,9 +243,9 @@ class Climb:
         values = self._parameters.inside(self.here.values)
         if not self.objective.has_gradient:
             start = self._by_differences(self._parameters.position(values))
-            guide = np.diag(1 / self._parameters.weights(values))
-            guide /= max(float(np.sqrt(start.gradient @ guide @ start.gradient)), 1.0)
-            return Ascent(self._by_differences, start, guide, conjugate)
+            scales = np.diag(1 / self._parameters.weights(values))
+            scales /= max(float(np.sqrt(start.gradient @ scales @ start.gradient)), 1.0)
+            return Ascent(self._by_differences, start, scales, conjugate)
         m_step = self.objective.m_step
         gradient, state = m_step.gradient, m_step.state(values, self.objective.leaves(self.here))
 

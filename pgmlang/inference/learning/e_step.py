@@ -14,7 +14,7 @@ from pgmlang.expr.evaluate import DTYPES
 from pgmlang.expr.nodes import Data, Expr, Plate, Random
 from pgmlang.graph.dependencies import body_of, variables_read
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Weight
+from pgmlang.graph.families import Draw, Weight, defined_elements
 from pgmlang.graph.queries import Query, Targets
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Estimate
@@ -56,10 +56,15 @@ class Likelihood:
         hidden = np.isnan(self.numbers) & ~graph.elements_where(lambda v: v.role == "param")
         if graph.element_count > _ALWAYS_PRUNED:
             read = {node for family in graph.families for node in variables_read(body_of(family))}
-            if all(v.node in read for v in graph.variables_among(np.flatnonzero(hidden))):
-                if not (hidden & graph.elements_where(lambda v: v.role == "data")).any():
-                    return graph, hidden
-        return self.problem({param: np.ones(param.shape) for param in self.params}).core
+            unknown = graph.variables_among(np.flatnonzero(hidden))
+            if all(v.node in read and v.role != "data" for v in unknown):
+                return graph, hidden
+        graph, needed = self.problem({param: np.ones(param.shape) for param in self.params}).core
+        needed = needed.copy()
+        for family in graph.families:  # a vector is drawn whole, though only a part is observed
+            if isinstance(family, Draw) and family.law.shape:
+                needed[defined_elements(family)] = True
+        return graph, needed & hidden
 
     def data_in_place(self, hidden: Bools) -> Callable[[Expr], Expr]:
         """A rewrite that reads as inputs the variables that have nothing `hidden`."""

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from pgmlang.base.arrays import Bools, Floats, Ints, join
+from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.base.errors import Error, NotApplicable, blaming
 from pgmlang.expr.evaluate import Rows
 from pgmlang.graph.factor_graph import FactorGraph
@@ -33,7 +33,7 @@ def _params(values: Values) -> Rows:
 
 
 class FiniteEStep(EStep):
-    """Without `merging`, real data are never summed up by their moments, which keeps every digit."""
+    """Without `merging`, real data are not summed up by their moments, so no digit is lost."""
 
     softens = True
 
@@ -58,7 +58,11 @@ class FiniteEStep(EStep):
         self.hidden = np.flatnonzero(hidden & ~graph.elements_where(lambda v: not v.domain.finite))
         unread = np.zeros(len(self._fixed.sizes), bool)
         unread[graph.weightless] = hidden[graph.weightless]
-        unread[join([self._fixed.scopes.elements, *(p.scope.ravel() for p in parts)])] = False
+        for elements in (
+            self._fixed.scopes.elements,
+            *(own.piece.scope for own in self._tabulations),
+        ):
+            unread[elements if len(graph.weightless) else []] = False
         self._log_unread = float(np.log(self._fixed.sizes[unread]).sum())
 
     def _arrange(self, parts: Sequence[Part]) -> None:
@@ -79,7 +83,7 @@ class FiniteEStep(EStep):
             return AnyGraph(parts, self._fixed, self._states, self._request, self._solve)
 
         if self._singles and not len(self._fixed) and self._solve is exact_tables:
-            kinds = Chains.kinds_of(parts, self._singles.elements)
+            kinds = Chains.kinds_of(parts, self._singles)
             if kinds is not None and kinds.any():
                 return Chains(self._singles, parts, kinds, any_graph)
             if kinds is not None:
@@ -245,7 +249,7 @@ def _tabulated(likelihood: Likelihood, merging: bool) -> tuple[list[Tabulation],
 
 
 def _fixed_tables(likelihood: Likelihood, families: Sequence[Family]) -> tuple[Tables, Ints]:
-    """The tables of some families, and the state of each observed element that may be in a scope."""
+    """The tables of some families, and the state of each observed element in a scope."""
     graph, hidden = likelihood.core
     known, states = likelihood.numbers.copy(), np.full(graph.element_count, -1)
     sizes = np.ones(graph.element_count, np.int64)

@@ -135,7 +135,7 @@ def _pieces(likelihood: Likelihood) -> list[Piece]:
 def _leaves(piece: Piece, numbers: Floats, covariances: Floats) -> list[Floats]:
     """`covariances` is [pair, row]."""
     groups, width = piece.groups, piece.width
-    counts = np.bincount(groups) * 1.0
+    counts = np.bincount(groups).astype(np.float64)
     if not width:
         return [counts]
 

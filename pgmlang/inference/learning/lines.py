@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints, join, starts_of
+from pgmlang.base.arrays import Floats, Ints, starts_of
 from pgmlang.inference.algorithm import Estimate
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.dense import Sweeps
@@ -29,16 +29,20 @@ class _Stretch:
 
 
 class Singles:
-    """The parts that read one element each, over `elements` of `size` states, a stretch at a time."""
+    """The parts that read one element each, a stretch of `elements` at a time."""
 
     def __init__(self, parts: Sequence[Part], elements: Ints, size: int, states: Ints) -> None:
         self.size, self.elements = size, elements
+        self.places = np.empty(elements[-1] + 1, np.int64)  # of each element among them
+        self.places[elements] = np.arange(len(elements))
         self.chosen = [at for at, part in enumerate(parts) if part.scope.shape[1] == 1]
         self._ends = np.cumsum([parts[at].tabulation.columns for at in self.chosen], dtype=int)
         ordered = []
         for part in (parts[at] for at in self.chosen):
-            places = elements.searchsorted(part.scope[:, 0])
-            order = places.argsort(kind="stable")
+            places = self.places[part.scope[:, 0]]
+            order = (
+                places.argsort(kind="stable") if (places[1:] < places[:-1]).any() else slice(None)
+            )
             ordered.append((part.tabulation, part.rows[order], places[order]))
         self.stretches, length = [], max(_ENTRIES_AT_ONCE // size, 256)
         for start in range(0, len(elements), length):
@@ -47,8 +51,9 @@ class Singles:
                 own = slice(*places.searchsorted([start, start + length]))
                 inside.append((tabulation, rows[own], places[own] - start))
             seen = states[elements[steps]]
-            others = (seen >= 0) & (seen != np.arange(size)[:, None])
-            clamps = others * NEVER if others.any() else None
+            clamps = None
+            if seen.max() >= 0:
+                clamps = NEVER * ((seen >= 0) & (seen != np.arange(size)[:, None]))
             self.stretches.append(_Stretch(steps, Design(inside, len(seen)), clamps))
 
     def joined(self, coefficients: Sequence[Floats]) -> Floats:
@@ -122,11 +127,11 @@ class Chains:
         self.estimate = Estimate(reason, seconds, 8 * entries, algorithm="forward_backward")
 
     @staticmethod
-    def kinds_of(parts: Sequence[Part], elements: Ints) -> Ints | None:
+    def kinds_of(parts: Sequence[Part], singles: Singles) -> Ints | None:
         """None unless each part reads one element, or links each to the one before it."""
-        kinds, count, links = np.zeros(len(elements), np.int64), 1, 0
+        kinds, count, links = np.zeros(len(singles.elements), np.int64), 1, 0
         for part in (part for part in parts if part.scope.shape[1] > 1):
-            piece, places = part.tabulation.piece, elements.searchsorted(part.scope)
+            piece, places = part.tabulation.piece, singles.places[part.scope]
             gaps = places[:, 1] - places[:, 0]
             if places.shape[1] > 2 or piece.width or abs(gaps[0]) != 1 or np.ptp(gaps):
                 return None
@@ -202,5 +207,7 @@ def singles_of(parts: Sequence[Part], states: Ints) -> Singles | None:
     sizes = {size for part in parts for size in part.tabulation.piece.states}
     if len(sizes) != 1:
         return None
-    elements = np.flatnonzero(np.bincount(join([part.scope.ravel() for part in parts])))
-    return Singles(parts, elements, sizes.pop(), states)
+    read = np.zeros(len(states), bool)
+    for part in parts:
+        read[part.scope] = True
+    return Singles(parts, np.flatnonzero(read), sizes.pop(), states)

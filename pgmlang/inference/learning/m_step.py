@@ -239,4 +239,5 @@ def _scattered(term: Term, box: Box, root: Rows, shape: tuple[int, ...]) -> Floa
     coefficients = np.broadcast_to(rows.attempt(term.coefficient)[0], box.shape)
     shared = tuple(axis for axis, length in enumerate(places.shape) if length == 1)
     summed = coefficients.sum(axis=shared, keepdims=True, dtype=np.float64)
-    return np.bincount(places.ravel(), summed.ravel(), math.prod(shape))  # type: ignore[return-value]
+    size: int = math.prod(shape)
+    return np.asarray(np.bincount(places.ravel(), summed.ravel(), size), np.float64)

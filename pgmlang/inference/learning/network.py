@@ -94,7 +94,7 @@ class NetworkEStep(EStep):
         return Planned(replace(problem, runs=30 * rows), request, solve)
 
     def _take(self, states: Ints) -> None:
-        """Count once for all what is observed in every row, and keep the distinct rows of the rest."""
+        """Count now what every row observes, and keep the distinct rows of the rest."""
         tables, self._states = self.tables, states
         strides, self._counted = strides_in(tables.scopes, tables.sizes), np.zeros(len(tables.logs))
         for factor in np.setdiff1d(np.arange(len(tables)), self._uncertain):
@@ -165,7 +165,9 @@ class _NetworkFit(FitStep):
     def __init__(self, graph: FactorGraph, e_step: NetworkEStep, request: Request) -> None:
         self._graph, self._network = graph, e_step
         parameters = Parameters(list(e_step.places), (), 1.0)
-        super().__init__(Objective([e_step], MStep(parameters, (), [e_step])), request)
+        super().__init__(
+            Objective([e_step], MStep(parameters, (), [e_step])), request, latent=False
+        )
         self.estimate.notes[1:] = ["M-step in closed form: every table"]
 
     def run(self, numbers: Floats, context: Context) -> Answer:
@@ -189,6 +191,6 @@ def propose_network(problem: Problem, request: Request, solve: Solve = exact_tab
     if request.options.get("restarts") is None:
         # Only the states of a parent that is never seen can be told apart in several ways.
         parents = np.delete(tables.scopes.elements, tables.scopes.start[1:] - 1)
-        restarts = RESTARTS if (states < 0).all(axis=0)[parents].any() else 0
+        restarts = RESTARTS if (states[:, np.unique(parents)] < 0).all(axis=0).any() else 0
         request = replace(request, options={**request.options, "restarts": restarts})
     return _NetworkFit(graph, e_step, request)

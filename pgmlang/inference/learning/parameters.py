@@ -86,14 +86,14 @@ class Parameters:
 
     def _unconstrained(self, param: Variable, value: Floats) -> Floats:
         if self.kinds[param] == "simplex":
-            return np.log(value)
+            return np.asarray(np.log(value))
         if self.kinds[param] == "covariance":
             root, eye = cholesky(value, ()), np.eye(value.shape[-1], dtype=bool)
             return np.where(eye, np.log(root), root / root.diagonal(0, -2, -1)[..., None])
         low, high = self.ends[param]
         above = np.where(low > -math.inf, np.log(value - low), 0.0)
         below = np.where(high < math.inf, np.log(high - value), 0.0)
-        return np.where(np.isinf(low) & np.isinf(high), value, above - below)
+        return np.asarray(np.where(np.isinf(low) & np.isinf(high), value, above - below))
 
     def _constrained(self, param: Variable, own: Floats) -> Floats:
         if self.kinds[param] == "simplex":

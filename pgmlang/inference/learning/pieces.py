@@ -111,9 +111,9 @@ class _Reads:
         rest = [self(index) for index in indices[known:]]
         if isinstance(base, Random) and base not in self.params:
             return gather(self._unknown(base, indices[:known]), rest)
-        if isinstance(base, Data) and known and not any(index.random for index in indices):
-            if base.kind == "real" and math.prod(base.shape[known:]) <= _WIDEST_READ:
-                return gather(self(Gather(base, indices[:known], None)), rest)
+        is_row = isinstance(base, Data) and base.kind == "real" and known and not node.random
+        if is_row and math.prod(base.shape[known:]) <= _WIDEST_READ:
+            return gather(self(Gather(base, indices[:known], None)), rest)
         return rebuild(node, [self(child) for child in node.children]) if node.children else node
 
     def _unknown(self, node: Random, indices: Sequence[Expr]) -> Expr:

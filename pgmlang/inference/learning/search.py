@@ -1,8 +1,9 @@
 """The search for the best fit: which starts to try, and how far to follow each."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from pgmlang.base.errors import ImpossibleEvidence
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.learning import variants
-from pgmlang.inference.learning.climbing import Climb, Objective, Point
+from pgmlang.inference.learning.climbing import Climb, Objective, Point, Trail
 from pgmlang.inference.learning.e_step import EStep, Values
 from pgmlang.inference.learning.m_step import Collapsed
 from pgmlang.views.density.coordinates import RANKS
@@ -24,7 +25,7 @@ _WORTH_THREADS = 5e-3  # seconds in an E-step; shorter ones mostly hold the inte
 
 
 class Search:
-    """One run. `climbs` are in the order of their starts, the declared one first."""
+    """One run. `trails` are in the order of their starts, the declared one first."""
 
     def __init__(
         self, objective: Objective, options: Mapping[str, Any], restarts: int, context: Context
@@ -34,24 +35,23 @@ class Search:
         self._restarts, self._hard = restarts, options["assignments"] == "hard"
         self._sharpness = math.inf if self._hard else 1.0
         self._declared = self._parameters.declared()
-        self._started: dict[int, Climb] = {}
+        self._started: dict[int, Trail] = {}
         self.stopped: str | None = None
 
     @property
-    def climbs(self) -> list[Climb]:
+    def trails(self) -> list[Trail]:
         return [self._started[number] for number in sorted(self._started)]
 
-    def best(self) -> Climb | None:
+    def best(self) -> Trail | None:
         best = None
-        for climb in self.climbs:
-            if climb.collapse:
-                continue
-            if best is None or climb.here.objective > best.here.objective + _CLEAR_GAIN or (
-                climb.converged > best.converged
-                and climb.here.objective > best.here.objective - _CLEAR_GAIN
-            ):
-                best = climb
+        for trail in (trail for trail in self.trails if not trail.collapsed):
+            margin = -_CLEAR_GAIN if best and trail.converged > best.converged else _CLEAR_GAIN
+            if best is None or trail.objective > best.objective + margin:
+                best = trail
         return best
+
+    def values_of(self, trail: Trail) -> Values:
+        return self._parameters.cut(trail.flat)
 
     def run(self) -> None:
         """It stops early, and says why in `stopped`, if time runs out after any progress."""
@@ -68,39 +68,62 @@ class Search:
         count = 1 + (asked if asked is not None else 0 if is_declared else self._restarts)
         self._race(range(count))
         best = self.best()
-        if asked is None and len(self._e_step.hidden):
-            if best is None or (is_declared and best.converged and _has_twins(best.here.values)):
-                self._declared = {}
-                self._race(range(count, count + (RESTARTS if best else 3 * RESTARTS)))
+        is_tied = best and is_declared and best.converged and _has_twins(self.values_of(best))
+        if asked is None and len(self._e_step.hidden) and self._started and (is_tied or not best):
+            self._declared = {}
+            self._race(range(count, count + (RESTARTS if best else 2 * RESTARTS)))
         for round in range(self._options["resampling"]):
             self._resample(round)
         if not self._started:
             self._refuse()
 
     def _race(self, numbers: Sequence[int]) -> None:
-        iterations = self._options["iterations"]
-
-        def begin(number: int) -> None:
-            with suppress(Collapsed):
-                if start := self._start(number):
-                    self._climb_from(start, number).advance(min(_TRIAL, iterations))
-
+        """Give each start a trial, and follow the best to the end."""
+        iterations, climbs = self._options["iterations"], dict[int, Climb]()
         slow = self._e_step.estimate.seconds > _WORTH_THREADS
-        each = self._context.map if slow else map
-        list(each(begin, numbers))
-        waiting = [self._started[number] for number in numbers if number in self._started]
-        waiting.sort(key=lambda climb: -climb.here.objective)
+        each: Callable[..., Iterable[Any]] = self._context.map if slow else map
+        ends = self._run_afar(numbers) if self._context.budget.cluster else None
+        if ends is None:
+            climbs = dict(zip(numbers, each(self._trial, numbers), strict=True))
+
+        def finish(number: int) -> bool:
+            trail = ends[number] if ends else climbs[number].advance(iterations).trail
+            self._started[number] = trail
+            return trail.collapsed
+
+        waiting = [number for number in numbers if number in self._started]
+        waiting.sort(key=lambda number: -self._started[number].objective)
         needed = max(_FINALISTS, len(waiting) // _FINALISTS)
         while needed and waiting:
             finalists, waiting = waiting[:needed], waiting[needed:]
-            done = each(lambda climb: climb.advance(iterations), finalists)
-            needed = sum(climb.collapse is not None for climb in done)
+            needed = sum(each(finish, finalists))
+
+    def _trial(self, number: int) -> Climb | None:
+        start = self._start(number)
+        steps = min(_TRIAL, self._options["iterations"])
+        return self._climb_from(start, number).advance(steps) if start else None
+
+    def _run_afar(self, numbers: Sequence[int]) -> dict[int, Trail]:
+        """Every start's end. A climb cannot pass between machines, so none pauses for the race."""
+
+        def whole(number: int) -> tuple[Trail, Trail] | None:
+            climb = self._trial(number)
+            if climb is None:
+                return None
+            return deepcopy(climb.trail), climb.advance(self._options["iterations"]).trail
+
+        ends = {}
+        for number, both in zip(numbers, self._context.spread(whole, numbers), strict=True):
+            if both:
+                self._started[number], ends[number] = both
+        return ends
 
     def _climb_from(self, start: Point, number: int) -> Climb:
         options = self._options
         acceleration = "none" if self._hard else options["acceleration"]
         settings = acceleration, options["tolerance"], self._sharpness
-        self._started[number] = climb = Climb(self._objective, start, self._context, *settings)
+        climb = Climb(self._objective, start, self._context, *settings)
+        self._started[number] = climb.trail
         if options["updates"] != "batch":
             online = options["updates"] == "online"
             climb.follow(variants.Passes(self._objective, self._batches(number), online).one_more)
@@ -150,7 +173,7 @@ class Search:
         with suppress(Collapsed):
             if best:
                 values = variants.resampled(
-                    self._objective, best.here.values, batches, weights.tolist(), self._context
+                    self._objective, self.values_of(best), batches, weights.tolist(), self._context
                 )
                 if start := self._at(values):
                     self._climb_from(start, number).advance(self._options["iterations"])
@@ -163,7 +186,7 @@ class Search:
         where = (
             "the params' starts" if len(declared) == len(values) else "every start that was tried"
         )
-        hint = "give each param a start, as in `param p: probability = 0.5`, that its prior and the data allow"
+        hint = "give each param a start that its prior and the data allow"
         raise ImpossibleEvidence(f"the data are impossible under {where}", hint=hint)
 
 

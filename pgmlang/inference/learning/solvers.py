@@ -35,7 +35,8 @@ class Part:
 
     @cached_property
     def scope(self) -> Ints:
-        return self.tabulation.piece.scope[self.rows]
+        whole = self.tabulation.piece.scope
+        return whole if len(self.rows) == len(whole) else whole[self.rows]
 
 
 class Solver(Protocol):

@@ -13,20 +13,20 @@ from pgmlang.base.errors import Error, ModelError, NotApplicable, listing
 from pgmlang.graph.answers import Answer
 from pgmlang.graph.dependencies import body_of, variables_read
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Draw, Weight
+from pgmlang.graph.families import Draw, Family, Weight
 from pgmlang.graph.queries import Evidence, Query
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.learning import OPTIONS
 from pgmlang.inference.learning.cases import Cases
-from pgmlang.inference.learning.climbing import Climb, Objective
+from pgmlang.inference.learning.climbing import Objective, Trail
 from pgmlang.inference.learning.e_step import EStep, Likelihood, Values
 from pgmlang.inference.learning.finite import FiniteEStep
 from pgmlang.inference.learning.m_step import MStep
 from pgmlang.inference.learning.parameters import Parameters
 from pgmlang.inference.learning.pieces import downstream, inliner_of, reads_any
-from pgmlang.inference.learning.planned import PlannedEStep
+from pgmlang.inference.learning.planned import DensityEStep, PlannedEStep
 from pgmlang.inference.learning.search import RESTARTS, Search
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.views.density.rows import mapped
@@ -38,10 +38,17 @@ _SECONDS_PER_UPDATE = 4e-4
 
 
 class FitStep(Step):
-    """`precise` makes a slower objective, for when rounding may have caused a collapse."""
+    """With a `latent` variable, which is mostly hidden, there may be many peaks.
+
+    `precise` makes a slower objective, for when rounding may have caused a collapse.
+    """
 
     def __init__(
-        self, objective: Objective, request: Request, precise: Callable[[], Objective] | None = None
+        self,
+        objective: Objective,
+        request: Request,
+        latent: bool,
+        precise: Callable[[], Objective] | None = None,
     ) -> None:
         self._objective, self._precise = objective, precise
         self._options: Mapping[str, Any] = {o.name: o.default for o in OPTIONS} | {
@@ -50,7 +57,7 @@ class FitStep(Step):
         self._e_step, self._m_step = objective.e_steps[0], objective.m_step
         self._refuse_idle_options()
         self._is_solved = not len(self._e_step.hidden) and not self._m_step.stepped
-        self._restarts = RESTARTS if len(self._e_step.hidden) else 0 if self._is_solved else 2
+        self._restarts = RESTARTS if latent else 0 if self._is_solved else 2
         self.estimate = self._estimate()
 
     def _refuse_idle_options(self) -> None:
@@ -98,41 +105,41 @@ class FitStep(Step):
     def run(self, numbers: Floats, context: Context) -> Answer:
         search = Search(self._objective, self._options, self._restarts, context)
         search.run()
-        if not search.best() and self._precise:
-            search = Search(self._precise(), self._options, self._restarts, context)
-            search.run()
-        best = search.best()
+        best, trails = search.best(), search.trails
+        if self._precise and 2 * sum(trail.collapsed for trail in trails) > len(trails):
+            again = Search(self._precise(), self._options, self._restarts, context)
+            again.run()
+            if (other := again.best()) and (not best or other.objective > best.objective + 1):
+                search, best = again, other
         if best is None:
-            raise self._unbounded(search.climbs)
+            raise self._unbounded(search.trails)
         diagnostics: dict[str, Any] = {
             "iterations": best.iterations,
-            "starts": len(search.climbs),
+            "starts": len(search.trails),
             "objective": best.history,
         }
-        if collapsed := sum(climb.collapse is not None for climb in search.climbs):
+        if collapsed := sum(trail.collapsed for trail in search.trails):
             diagnostics["collapsed_starts"] = collapsed
         if self._e_step.estimate.algorithm:
             diagnostics["e_step"] = self._e_step.estimate.algorithm
         if search.stopped:
             diagnostics[search.stopped] = True
-        log_likelihood = best.here.log_likelihood
+        values, log_likelihood = search.values_of(best), best.log_likelihood
         if self._options["assignments"] == "hard":
-            log_likelihood = self._objective.at(
-                best.here.values, Context(context.budget)
-            ).log_likelihood
+            log_likelihood = self._objective.at(values, Context(context.budget)).log_likelihood
         return Answer(
             self.estimate.quality,
             best.converged and search.stopped != "interrupted",
-            parameters={p.name: v if v.ndim else v.item() for p, v in best.here.values.items()},
+            parameters={p.name: v if v.ndim else v.item() for p, v in values.items()},
             log_evidence=log_likelihood,
             diagnostics=diagnostics,
         )
 
-    def _unbounded(self, climbs: Sequence[Climb]) -> Error:
+    def _unbounded(self, trails: Sequence[Trail]) -> Error:
         params = self._m_step.parameters.params
-        blamed = [c.collapse.param for c in climbs if c.collapse and c.collapse.param]
+        blamed = [p for p in params if any(trail.blamed == p.name for trail in trails)]
         blamed = blamed or [p for p in params if p.domain.kind in ("positive", "covariance")]
-        names = listing(list(dict.fromkeys(param.name for param in blamed or params)))
+        names = listing([param.name for param in blamed or params])
         return ModelError(
             f"the likelihood has no peak: from every start it grows without bound in {names}",
             (blamed or params)[0].span,
@@ -163,7 +170,7 @@ class _NothingToFit(Step):
 
 def exact_e_step(likelihood: Likelihood, values: Values, request: Request) -> EStep:
     graph, hidden = likelihood.core
-    drawn = (v for v in graph.variables_among(np.flatnonzero(hidden)) if v.role != "deterministic")
+    drawn = [v for v in graph.variables_among(np.flatnonzero(hidden)) if v.role != "deterministic"]
     try:
         if all(variable.domain.finite for variable in drawn):
             return FiniteEStep(likelihood, values, request)
@@ -172,6 +179,8 @@ def exact_e_step(likelihood: Likelihood, values: Values, request: Request) -> ES
         return GaussianEStep(likelihood, values, request)
     except (NotApplicable, ModelError) as refusal:
         try:
+            if not drawn:
+                return DensityEStep(likelihood)
             return PlannedEStep(likelihood, values, request)
         except NotApplicable:
             raise NotApplicable(f"it has no exact E-step: {refusal.message}") from None
@@ -230,9 +239,25 @@ def _fit_step(graph: FactorGraph, numbers: Floats, request: Request, make: MakeE
         return FiniteEStep(likelihood, values, request, merging=False)
 
     parameters = Parameters(params, priors, _spread(graph, numbers))
+    _refuse_unlearnable(params, [*priors, *likelihoods[0].core[0].families])
     found = objective(make)
     may_round = make is exact_e_step and all(isinstance(e, FiniteEStep) for e in found.e_steps)
-    return FitStep(found, request, (lambda: objective(precise)) if may_round else None)
+    hidden = likelihoods[0].core[1]
+    latent = any(
+        2 * hidden[v.first : v.first + v.size].sum() > v.size
+        for v in graph.variables
+        if v.role != "deterministic"
+    )
+    return FitStep(found, request, latent, (lambda: objective(precise)) if may_round else None)
+
+
+def _refuse_unlearnable(params: Sequence[Variable], families: Sequence[Family]) -> None:
+    """A param that the objective does not read keeps its start, but a random one is no answer."""
+    for param in params:
+        if param.values is None and not any(reads_any(f, {param.node}) for f in families):
+            message = f"nothing that is observed depends on {param.name}, so it cannot be fitted"
+            hint = "give data, --rows or `observe` to learn from; or give it a value or a start"
+            raise ModelError(message, param.span, hint)
 
 
 def _priors_apart(graph: FactorGraph, numbers: Floats) -> tuple[list[Draw], FactorGraph]:

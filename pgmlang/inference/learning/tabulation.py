@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import NO_INTS, Floats, Ints
+from pgmlang.base.arrays import NO_INTS, Floats, Ints, starts_of
 from pgmlang.expr.build import gather, loop_over
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import Data, Expr, Symbol
@@ -20,7 +20,7 @@ from pgmlang.inference.learning.pieces import Piece
 
 NEVER = -1e200  # stands for -inf, which a feature of 0 would turn into NaN
 IMPOSSIBLE = -1e190  # any sum that includes it is below this
-_SMALL_MATRIX = 1 << 17
+_SMALL_MATRIX = 1 << 18
 # Against the spread of the data, the narrowest peak that rounding leaves any meaning to.
 _NARROWEST_MERGED, _NARROWEST = 1e-6, 1e-13
 
@@ -116,6 +116,15 @@ class Tabulation:
         return bool(((bends > 1e-2) & (bends < -IMPOSSIBLE) & (counts > 0.5)).any())
 
 
+def _used(groups: Ints, count: int) -> tuple[Ints, Ints]:
+    """The groups that occur, and the place of each row's among them."""
+    if count > len(groups):
+        used, places = np.unique(groups, return_inverse=True)
+        return used, places
+    occurs = np.bincount(groups, minlength=count) > 0
+    return np.flatnonzero(occurs), groups if occurs.all() else (occurs.cumsum() - 1)[groups]
+
+
 class Design:
     """Adds the rows of some tabulations up into `size` places. It is dense where that is quicker.
 
@@ -127,9 +136,14 @@ class Design:
         self._sparse: list[tuple[Ints, Any]] = []
         for tabulation, rows, places in parts:
             features, each = tabulation.features(rows), tabulation.each
-            used, groups = np.unique(tabulation.piece.groups[rows], return_inverse=True)
+            used, groups = _used(tabulation.piece.groups[rows], tabulation.piece.shape[0])
             columns = first + (used[:, None] * each + np.arange(each)).ravel()
             first += tabulation.columns
+            in_step = np.array_equal(places, np.arange(size))
+            if len(used) == 1 and in_step:
+                dense.append(features)
+                chosen.append(columns)
+                continue
             if len(columns) * size <= max(3 * features.size, _SMALL_MATRIX):
                 cells, count = groups * size + places, len(used) * size
                 summed = np.array([np.bincount(cells, own, count) for own in features], float)
@@ -138,8 +152,10 @@ class Design:
                 continue
             from scipy.sparse import csr_array
 
-            where = np.tile(places, each), (groups * each + np.arange(each)[:, None]).ravel()
-            matrix = csr_array((features.ravel(), where), (size, len(columns)))
+            order = places.argsort(kind="stable")
+            within = (groups[order, None] * each + np.arange(each)).ravel()
+            starts = starts_of(np.bincount(places, minlength=size) * each)
+            matrix = csr_array((features.T[order].ravel(), within, starts), (size, len(columns)))
             self._sparse.append((columns, matrix))
         self._dense, self._chosen = np.concatenate(dense), np.concatenate(chosen)
 
