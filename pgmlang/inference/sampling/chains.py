@@ -138,7 +138,7 @@ class _Chains:
         """Under a time limit it takes half of what is left, so that there are draws to show."""
         context, count = self.context, len(self.chains)
         seconds = context.seconds_left() / 2 / math.ceil(count / context.budget.threads)
-        list(context.map(lambda chain: chain.warm_up(sweeps, context, seconds), self.chains))
+        self.chains = list(context.spread(partial(_warmed, sweeps, seconds, context), self.chains))
         self.tallies = [Tally(self.watch, context.budget.memory, count) for _ in self.chains]
         self.warmed = min(chain.warmed for chain in self.chains)
 
@@ -147,11 +147,10 @@ class _Chains:
         each = max(chain.sweep_steps for chain in self.chains)
         stride = max(int(_STEPS_IN_A_ROUND / each), 1)
         for goal in [*range(self.tallies[0].draws + stride, sweeps, stride), sweeps]:
-            advance = partial(self._advance, goal)
-            list(self.context.map(advance, range(len(self.chains))))
-
-    def _advance(self, sweeps: int, number: int) -> None:
-        self.chains[number].sample(sweeps, self.tallies[number], self.context)
+            pairs = list(zip(self.chains, self.tallies, strict=True))
+            advanced = self.context.spread(partial(_sampled, goal, self.context), pairs)
+            for number, pair in enumerate(advanced):
+                self.chains[number], self.tallies[number] = pair
 
     def _judge(self, hasty: bool = False) -> Verdict:
         counts: Counter[str] = Counter()
@@ -159,3 +158,15 @@ class _Chains:
             for move in chain.moves:
                 counts.update(move.counts())
         return judge(Summary(self.tallies), dict(counts), self.rule, hasty)
+
+
+# These may run in another process, so they return what they change.
+def _warmed(sweeps: int, seconds: float, context: Context, chain: Chain) -> Chain:
+    chain.warm_up(sweeps, context, seconds)
+    return chain
+
+
+def _sampled(sweeps: int, context: Context, pair: tuple[Chain, Tally]) -> tuple[Chain, Tally]:
+    chain, tally = pair
+    chain.sample(sweeps, tally, context)
+    return pair

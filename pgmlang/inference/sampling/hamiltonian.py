@@ -1,7 +1,6 @@
 """Blocks that move continuous elements together, and what they learn in the warm-up."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -80,7 +79,6 @@ class _Adapting(Move):
         self.scales = rows[nuts.NUMBERS :].reshape(nuts.ROWS, block.size)[nuts.SCALES]
         self.directions = directions.reshape(-1, block.size + 1)
         self.history = history.reshape(-1, block.width)
-        self.table: Any = function_table(block.functions, not policy.interprets(np.inf))
         self.own[: len(state)] = state
         self.history[0, 2 * block.size :] = self.own[block.layout[nuts.RECORDED :]]
         with np.errstate(all="ignore"):
@@ -92,7 +90,8 @@ class _Adapting(Move):
         memory[nuts.STEPS_EACH], marks[nuts.DEPTH] = block.steps_each, _FIRST_DEPTH
 
     def _replay(self, history: Floats) -> None:
-        nuts.replay.sized(np.inf)(self.table, self.ints, self.memory, history, NO_STREAM)
+        table = function_table(self.functions, not policy.interprets(np.inf))
+        nuts.replay.sized(np.inf)(table, self.ints, self.memory, history, NO_STREAM)
         self.marks[nuts.FRESH] = 0
 
     def tune(self, state: Floats, last: bool) -> None:
