@@ -26,7 +26,6 @@ from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.posterior import Posterior, elements_defined, only
 from pgmlang.inference.sampling.starts import Starts
 from pgmlang.inference.sampling.summing import summed_out
-from pgmlang.inference.sampling.tally import Tally
 from pgmlang.views.density import DensityView
 from pgmlang.views.density.gradient import Gradient
 
@@ -121,7 +120,7 @@ class Adaptive(WeightedStep):
         """Independent climbs are weighed by their evidence, and their scatter gives the error."""
         count = max(_CLIMBERS, 4 * self.gradient.size, self.quota.needed // _CLIMBS)
         ladder = tuned(self.gradient.function, state, mixture.merged(), count, context)
-        tally = self.readout and Tally(self.readout.watch, context.budget.memory)
+        tally = self.new_tally(context)
         climbs: list[tuple[float, Floats, Floats]] = []
         fixed = self.quota.draws and max(_CLIMBS, self.quota.draws // count)
 

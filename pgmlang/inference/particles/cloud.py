@@ -60,7 +60,7 @@ class Cloud(NamedTuple):
     numbers: Floats
     weights: Floats
     lineage: Lineage
-    streams: Array
+    streams: Array  # one for the whole cloud, and then one for each block of particles
     size: float  # the effective number of particles at this step
     worst: tuple[float, int] = math.inf, 0  # the least so far, and at which step
     steps: int = 0
@@ -157,7 +157,7 @@ def stratified(weights: Floats, stream: Array, chosen: Ints, parents: Ints) -> f
 def add_moments(
     numbers: Floats, rows: Ints, weights: Floats, mean: Floats, covariance: Floats
 ) -> None:
-    """Of each of `rows` that is not negative, with the others of its run of `covariance`'s width."""
+    """For the `rows` that are not negative. A covariance is within a vector, of its width."""
     width = covariance.shape[1]
     for position in range(len(rows)):
         row, total = rows[position], 0.0

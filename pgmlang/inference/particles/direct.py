@@ -45,8 +45,11 @@ class WeightedStep(Step):
     def elements(self) -> Ints:
         return np.flatnonzero(self.problem.core[1])
 
+    def new_tally(self, context: Context) -> Tally | None:
+        return Tally(self.readout.watch, context.budget.memory) if self.readout else None
+
     def answer(self, source: Source, context: Context) -> Answer:
-        tally = self.readout and Tally(self.readout.watch, context.budget.memory)
+        tally = self.new_tally(context)
 
         def draw(number: int, count: int) -> tuple[Weights, tuple[Floats, Floats]]:
             logs, recorded = source(count, context.generator(0, number), self.watched)
@@ -187,7 +190,7 @@ def with_proposal(problem: Problem, request: Request) -> Step:
 
 
 def _guesses(problem: Problem, names: Mapping[str, Any]) -> dict[Variable, Variable]:
-    graph, span = problem.graph, problem.query.using and problem.query.using.span
+    graph, span = problem.graph, problem.query.using.span if problem.query.using else None
     drawn = {family.variable for family in graph.families if isinstance(family, Draw)}
     drawn -= {family.variable for family in graph.families if isinstance(family, Definition)}
 

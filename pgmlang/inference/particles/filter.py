@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import ImpossibleEvidence, NotConverged
 from pgmlang.codegen.variates import streams
 from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.engine import Filter, Reader
 from pgmlang.inference.particles.cloud import Cloud, Lineage, carry, reweigh, stratified, systematic
 from pgmlang.inference.particles.layout import Layout
 from pgmlang.inference.particles.program import Program, Setting
 from pgmlang.inference.particles.slices import plain_slice
-from pgmlang.inference.particles.split import Part
+from pgmlang.inference.particles.split import Part, keys_of
 from pgmlang.inference.particles.summaries import Recorder
 from pgmlang.inference.particles.unscented import Guide
 from pgmlang.inference.particles.writing import BLOCK
@@ -47,12 +49,13 @@ class Design:
 
     def switches(self, layout: Layout) -> tuple[list[int], Floats]:
         """The cells that are tried, and their numbers as [cell, setting]."""
-        kind, cells, options = layout.slice, [], []
+        kind, cells = layout.slice, []
+        options: list[Floats] = []
         for term in kind.terms:
             if term.law and term.defined == [term.target]:
                 number = term.defined[0].first
                 numbers = kind.cells[number].variable.domain.numbers
-                count = math.prod(map(len, options)) * len(numbers)
+                count = math.prod(len(each) for each in (*options, numbers))
                 if (
                     number not in layout.integrated
                     and 1 < count <= self.children
@@ -63,15 +66,17 @@ class Design:
         settings = np.array(np.meshgrid(*options, indexing="ij"))
         return cells, settings.reshape(len(cells), math.prod(map(len, options)))
 
-    def lasting(self) -> list[str]:
+    @cached_property
+    def sampled(self) -> list[Variable]:
+        """The variables of which some part is not integrated."""
+        integrated = {key for part in self.parts for key in part.keys}
+        drawn = (variable for variable in self.chain.hidden if variable.role != "deterministic")
+        return [variable for variable in drawn if keys_of(self.chain, [variable]) - integrated]
+
+    @cached_property
+    def lasting(self) -> list[Variable]:
         """The static variables that are sampled, and so can only lose variety."""
-        integrated = {variable for part in self.parts for variable, _ in part.keys}
-        return [
-            variable.name
-            for variable in self.chain.hidden
-            if self.chain.tracks[variable].static and variable.role != "deterministic"
-            if variable not in integrated and not variable.domain.finite
-        ]
+        return [variable for variable in self.sampled if self.chain.tracks[variable].static]
 
 
 class _Move:
@@ -94,14 +99,14 @@ class _Move:
 class ParticleFilter(Filter[Cloud]):
     def __init__(self, design: Design, particles: int) -> None:
         super().__init__(design.chain)
-        self.design, self.particles, self._lasting = design, particles, design.lasting()
+        self.design, self.particles = design, particles
         self._layouts: dict[Slice, Layout] = {}
         self._moves: dict[tuple[Layout | None, Slice], _Move] = {}
         self._even = np.full(particles, 1 / particles)
-        self._children = max(design.switches(self.layout(s))[1].shape[1] for s in self.chain.slices)
-        self._children = design.children if design.online and self._children > 1 else self._children
+        tried = (design.switches(self.layout(kind))[1].shape[1] for kind in self.chain.slices)
+        children = design.children if design.online else max(tried)
         # Rows whose length is a power of two would fight over the same lines of the cache.
-        self.setting = Setting(design.graph, particles, particles * self._children | 8)
+        self.setting = Setting(design.graph, particles, particles * children | 8)
         self.steps_at_once = max(
             1, int(_WORK_AT_ONCE / (particles + 2000) / (1 + 10 * len(design.parts)))
         )
@@ -142,7 +147,7 @@ class ParticleFilter(Filter[Cloud]):
         worn = cloud.size < self.design.threshold * particles or not kind.inherited
         if weights is not self._even and (worn or move.switches):
             parents, weights = np.empty(particles, np.int64), self._even
-            systematic.sized(2 * particles)(cloud.weights, cloud.streams[-1], parents)
+            systematic.sized(2 * particles)(cloud.weights, cloud.streams[0], parents)
             lineage = lineage.handed_down(parents, weights)
         origins = move.parents if parents is None else parents
         if move.switches:
@@ -153,14 +158,14 @@ class ParticleFilter(Filter[Cloud]):
         numbers = self.copied(
             program.rows, cloud.numbers, program.sources, origins, program.targets
         )
-        self._propose(move, numbers, frame, cloud.streams, context)
+        self._propose(move, numbers, weights, frame, cloud.streams, context)
         before, weights = weights, np.empty(len(origins))
         logs = numbers[program.layout.log_weight]
         log_weight, size = reweigh.sized(5 * len(weights))(before, logs, weights)
         if not log_weight > -math.inf:
             self._fail(program, numbers, frame, cloud.steps)
         if move.switches:
-            numbers, chosen, size = self._select(move, numbers, weights, frame, cloud.streams[-1])
+            numbers, chosen, size = self._select(move, numbers, weights, frame, cloud.streams[0])
             weights, lineage = self._even, lineage.handed_down(chosen, self._even)
             parents = chosen if parents is None else parents[chosen]
         return Cloud(
@@ -176,14 +181,20 @@ class ParticleFilter(Filter[Cloud]):
         return numbers
 
     def _propose(
-        self, move: _Move, numbers: Floats, frame: Floats, blocks: Array, context: Context
+        self,
+        move: _Move,
+        numbers: Floats,
+        weights: Floats,
+        frame: Floats,
+        blocks: Array,
+        context: Context,
     ) -> None:
         program, count = move.program, len(move.parents)
         if move.switches:
             numbers[move.switches, :count] = move.settings
         program.run(numbers, count, frame, blocks, context)
         if move.guide:
-            move.guide.redraw(numbers, count, frame, blocks, context)
+            move.guide.redraw(numbers, weights, frame, blocks, context)
         if program.kalman:
             program.kalman.weigh(
                 numbers, count, frame, program.layout.log_weight, not move.switches
@@ -205,10 +216,10 @@ class ParticleFilter(Filter[Cloud]):
 
     def _fail(self, program: Program, numbers: Floats, frame: Floats, step: int) -> None:
         program.raise_fault(numbers, frame)
-        if not program.drawn and not program.sources.size and not self.chain.lanes > 1:
+        if not self.design.sampled:
             raise ImpossibleEvidence(f"the evidence at step {step} is impossible")
-        message = f"no particle agrees with the evidence at step {step}: it is very unlikely or impossible"
-        raise Collapse(message, hint=MORE_PARTICLES)
+        message = f"no particle agrees with the evidence at step {step}"
+        raise Collapse(f"{message}, which is very unlikely or impossible", hint=MORE_PARTICLES)
 
     def converged(self, belief: Cloud) -> bool:
         return not self._advice(belief)
@@ -216,13 +227,14 @@ class ParticleFilter(Filter[Cloud]):
     def _advice(self, cloud: Cloud) -> str:
         """A stream is judged by its last step, since it recovers from a bad one."""
         size, step = (cloud.size, cloud.steps - 1) if self.design.online else cloud.worst
-        if self.particles == 1 and self.design.parts:
+        if not self.design.sampled:
             return ""
         if size < FEWEST_EFFECTIVE:
             worth = f"{self.particles:,} particles were worth {size:.1f}"
             return f"the weights collapsed at step {step}, where {worth}; {MORE_PARTICLES}"
-        if self._lasting and cloud.lineage.founders(cloud.weights) < FEWEST_FOUNDERS:
-            return f"too few values of the static {self._lasting[0]} survive; {MORE_PARTICLES}"
+        if self.design.lasting and cloud.lineage.founders(cloud.weights) < FEWEST_FOUNDERS:
+            name = self.design.lasting[0].name
+            return f"too few values of the static {name} survive; {MORE_PARTICLES}"
         return ""
 
     def diagnostics(self, belief: Cloud) -> dict[str, Any]:

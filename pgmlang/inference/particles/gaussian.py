@@ -45,7 +45,8 @@ class Kalman:
     """One step from the `old` belief to the `new`, given every sampled cell.
 
     A *line* is an old cell or an output of a term. For each output, `function` writes its offset,
-    its slopes on the lines and its loadings on the noises. Sampled cells that were `drawn` are conditioned on first, and add no weight.
+    its slopes on the lines and its loadings on the noises. Sampled cells that were `drawn` are
+    conditioned on first, and add no weight.
     """
 
     def __init__(
@@ -93,7 +94,7 @@ class Kalman:
         self.work = (len(self.last) + 1) ** 2 * (len(self.old.cells) + self.noises + 1)
 
     def weigh(self, numbers: Floats, count: int, frame: Floats, row: int, updating: bool) -> None:
-        """Add to the log weights in a row. If `updating`, also set the new beliefs and the means."""
+        """Add to the log weights in a row. If `updating`, also set the beliefs and the means."""
         cells = self.cells if updating else self.cells[:0]
         readings = len(self.last) - len(self.cells)
         if len(cells) or readings > self.uncounted:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Mixture:
     @property
     def freedom(self) -> float:
         """Heavy tails cost more of the draws in more dimensions."""
-        return 4.0 + self.centres.shape[1] / 2
+        return 4.0 + len(self.centres[0]) / 2
 
     def draw(self, count: int, generator: np.random.Generator) -> Floats:
         points = generator.standard_normal((count, self.centres.shape[1]))
@@ -87,7 +87,8 @@ def moments(points: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def root_of(covariance: Floats) -> Floats:
-    return np.linalg.cholesky(covariance + np.diag(1e-12 * covariance.diagonal() + 1e-300))
+    lifted = covariance + np.diag(1e-12 * covariance.diagonal() + 1e-300)
+    return np.asarray(np.linalg.cholesky(lifted), np.float64)
 
 
 def _log_volumes(roots: Floats) -> Floats:
@@ -106,7 +107,7 @@ def around_modes(slope: Slope, starts: Floats, context: Context) -> Mixture:
     for start in starts:
         context.checkpoint()
         with np.errstate(all="ignore"):
-            limits = {"maxiter": 2000, "ftol": 1e-13}
+            limits: Any = {"maxiter": 2000, "ftol": 1e-13}
             top = minimize(downhill, start, jac=True, method="L-BFGS-B", options=limits)
         distances = (np.linalg.norm(np.linalg.solve(root, top.x - at)) for _, at, root in modes)
         if top.fun < 1e100 and min(distances, default=np.inf) > _SAME_MODE:

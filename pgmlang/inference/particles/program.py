@@ -76,7 +76,7 @@ class Program:
         integrated = {self.kind.nodes[number] for number in layout.integrated}
         lawful = {node for term in self.kind.terms if term.law for node in term.defined}
         self.drawn = lawful - integrated - self.given
-        self._pins = {
+        self._pins: dict[Expr | None, Expr] = {
             term.value: term.target
             for term in self.kind.terms
             if term.optional and term.value in self.drawn and term.target
@@ -94,7 +94,7 @@ class Program:
         return ParticleWriter(self.kind.nodes, self.setting.columns)
 
     def _taken_over(self, before: Layout | None, number: int) -> Belief:
-        """The last step's belief. Its cells that this step does not inherit have negative numbers."""
+        """The last step's belief, with negative numbers for the cells that are not inherited."""
         if before is None or not self.kind.inherited:
             count = belief_size(self.layout.parts[number], ())
             return Belief((), (), self._add(count), count)
@@ -300,5 +300,5 @@ def _each_block(
     stop: int,
 ) -> None:
     for first in range(start, stop, BLOCK):
-        count = min(BLOCK, stop - first)
-        invoke(function, shifted(flat, first), frame, nothing, work, streams[first // BLOCK], count)
+        count, stream = min(BLOCK, stop - first), streams[1 + first // BLOCK]
+        invoke(function, shifted(flat, first), frame, nothing, work, stream, count)

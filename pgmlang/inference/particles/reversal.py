@@ -58,8 +58,8 @@ def proposal_for(problem: FiniteProblem, evidence: Ints, most_entries: int | Non
     for number in problem.factors.tolist():
         scope, child = problem.tables.scopes[number].tolist(), int(problem.tables.child[number])
         logs = problem.tables.table(number)[(*(fixed.get(e, slice(None)) for e in scope), ...)]
-        places = [place[element] for element in scope if element not in fixed]
-        factor = Factor(tuple(sorted(places)), logs.transpose(np.argsort(places).tolist()))
+        axes = [place[element] for element in scope if element not in fixed]
+        factor = Factor(tuple(sorted(axes)), logs.transpose(np.argsort(axes).tolist()))
         file(factor, child >= 0 and child not in fixed)
     for element in filter(place.__contains__, seen):
         agrees = np.where(np.arange(sizes[element]) == seen[element], 0.0, -np.inf)
@@ -71,7 +71,7 @@ def proposal_for(problem: FiniteProblem, evidence: Ints, most_entries: int | Non
             places = tuple(sorted({*product.places, *factor.places}))
             limit = max(_LARGEST_OWN_TABLE, factor.logs.size) if is_own else most_entries or 0
             if prod(lengths[p] for p in places) <= limit:
-                product = Factor(places, product.over(places) + factor.over(places))
+                product = Factor(places, np.add(product.over(places), factor.over(places)))
             else:
                 proposal.weights.append(factor)
         conditional, total = _normalised(product.logs)

@@ -58,7 +58,7 @@ class ParticleStep(FilterStep):
             self._bytes += 8 * len(kinds) * max(move.program.layout.count + 2 for move in moves)
         particles = request.options.get("particles")
         self._fixed = bool(particles)
-        if not any(move.program.drawn or move.switches for move in moves) and not self._smooths:
+        if not design.sampled and not self._smooths:
             particles, self._fixed = 1, True
         elif not particles:
             steps = 100 if design.online else len(kinds)
@@ -73,7 +73,7 @@ class ParticleStep(FilterStep):
 
     def _seconds(self, particles: int) -> float:
         each = particles * self._work * _SECONDS_PER_OPERATION + _SECONDS_PER_STEP
-        return self.design.chain.steps * each
+        return float(self.design.chain.steps * each)
 
     def run(self, numbers: Floats, context: Context) -> Answer:
         filter, best = self.filter, None
@@ -131,15 +131,12 @@ def _names(chain: Chain, parts: Sequence[Part]) -> list[str]:
 
 def _reason(design: Design, particles: int) -> str:
     chain, integrated = design.chain, {key for part in design.parts for key in part.keys}
-    drawn = (variable for variable in chain.hidden if variable.role != "deterministic")
     sampled = [
-        f"part of {v.name}" if keys_of(chain, [v]) & integrated else v.name
-        for v in drawn
-        if keys_of(chain, [v]) - integrated
+        f"part of {v.name}" if keys_of(chain, [v]) & integrated else v.name for v in design.sampled
     ]
     carried = [_HOW[part.kind].format(listing(_names(chain, [part]))) for part in design.parts]
     if not sampled:
-        return f"nothing has to be sampled, so one particle carries {'; and '.join(carried) or 'it all'}"
+        return "; ".join(["nothing has to be sampled", *(f"it carries {how}" for how in carried)])
     reason = f"{particles:,} particles sample {listing(sampled)}"
     if design.guided:
         return f"{reason}, each guided by an unscented Kalman step"
@@ -201,7 +198,7 @@ def _variable(problem: Problem, chain: Chain, name: object) -> Variable:
     hidden = {variable.name: variable for variable in chain.hidden}
     if not isinstance(name, str) or name not in hidden:
         hint = near_miss(str(name), hidden) or f"the hidden variables are {listing(list(hidden))}"
-        span = problem.query.using and problem.query.using.span
+        span = problem.query.using.span if problem.query.using else None
         raise OptionError(f"rbpf cannot sample '{name}', which is no hidden variable", span, hint)
     return hidden[name]
 
@@ -229,7 +226,7 @@ def _unsuited(design: Design, smoothing: bool) -> str | None:
     """Why a sampler of the whole posterior is likely to do better."""
     chain, integrated = design.chain, {key for part in design.parts for key in part.keys}
     statics = [variable for variable in chain.hidden if chain.tracks[variable].static]
-    if design.lasting() or (smoothing and statics):
+    if design.lasting or (smoothing and statics):
         return "it has static variables"
     if chain.length < _SHORTEST or len(statics) == len(chain.hidden):
         return "it is hardly a sequence"

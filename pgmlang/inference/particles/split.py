@@ -91,7 +91,7 @@ class _Search:
         self.parts: list[Part] = []
 
     def attempt(self, new: Part) -> bool:
-        """Add a conjugate part, or more cells to the one part of another kind, if all still holds."""
+        """Add a conjugate part, or more cells to the one part of their kind, if that can be."""
         same = [part for part in self.parts if part.kind == new.kind != "conjugate"]
         others = [part for part in self.parts if part not in same]
         part = self._closed(replace(new, keys=new.keys.union(*(part.keys for part in same))))

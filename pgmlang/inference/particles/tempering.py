@@ -70,7 +70,7 @@ class Ladder:
     def _move(
         self, points: Floats, rung: Rung, moves: int, generator: np.random.Generator
     ) -> tuple[Floats, float]:
-        """In place. Returns the log of the posterior over the Gaussian, and the share that moved."""
+        """In place. Returns the logs of posterior over Gaussian, and the share that moved."""
         gaps, size = np.empty(len(points)), points.shape[1]
         leaps = moves * min(math.ceil(1.5 / rung.step), _MOST_LEAPS)
         moved = drive(

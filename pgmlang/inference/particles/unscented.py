@@ -1,4 +1,4 @@
-"""A proposal that looks at the step's observations, by an unscented Kalman step for each particle."""
+"""A proposal that looks at the observations, by an unscented Kalman step for each particle."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import NotApplicable
 from pgmlang.base.kernel import kernel
 from pgmlang.codegen.function import drive
-from pgmlang.codegen.variates import normal, uniform
+from pgmlang.codegen.variates import uniform
 from pgmlang.distributions import Simple
 from pgmlang.expr.build import apply
 from pgmlang.expr.nodes import Expr
@@ -30,7 +30,7 @@ from pgmlang.views.chain import Term
 _BLIND_SHARE = 0.05  # of draws that stay the model's own, which bounds the weights
 _SCALING = np.array([1.0, 0.0, np.nan])
 
-# A centre and a spread for each law that is not Gaussian. Any will do, since the weights correct it.
+# A centre and a spread for laws that are not Gaussian. They may be rough: the weights correct them.
 _LIKENESSES: dict[str, Callable[..., tuple[Expr, Expr]]] = {
     "StudentT": lambda _, loc, scale: (loc, 1.5 * scale),
     "Cauchy": lambda loc, scale: (loc, 3.0 * scale),
@@ -74,35 +74,74 @@ class Guide:
         self.prior = writer.finish()
 
     def redraw(
-        self, numbers: Floats, count: int, frame: Floats, streams: Array, context: Context
+        self, numbers: Floats, weights: Floats, frame: Floats, streams: Array, context: Context
     ) -> None:
-        step, logs = self.step, numbers[self.scoring.layout.log_weight, :count]
-        states = max(len(self.cells), step.inherited, 1)
-        track, array = (
-            Track(1, step.readings, states, False),
-            new_array(step.readings, states, step.columns),
-        )
-        guided = np.empty(count)
-        drive(
-            _redraw, count * (step.function.steps + array.size * len(array)), step.function,
-            step.stages, step.listed, step.last, step.angular, step.inherited, _SCALING, frame[None].copy(),
-            np.zeros(states), np.zeros((states, states)), step.template.copy(),
-            np.empty(step.function.work_size), streams[-1], np.zeros(step.row_count),
-            np.empty((max(step.row_count, 1), array.shape[1] + step.row_count)), array,
-            step.readings, track.centres, track.roots, track.backs, numbers, self.cells, guided,
-        )  # fmt: skip
+        """`weights` are the particles' before this step."""
+        from scipy.special import ndtri
+
+        count, size = len(weights), len(self.cells)
+        means, roots, promise, shifts = self._predicted(numbers, count, frame, streams[0])
+        diagonals = roots.diagonal(0, 1, 2)
+        usable = np.isfinite(promise + means.sum(axis=1)) & (diagonals > 0).all(axis=1)
+        roots[~usable], means[~usable], promise[~usable] = np.eye(size), 0.0, 0.0
+        points = np.empty((count, size + 1))
+        points[np.argsort(promise + np.log(weights + 1e-300))] = _lattice(count, shifts)
+        guided = usable & (points[:, -1] >= _BLIND_SHARE)
+        fresh = means + np.einsum("prc,pc->pr", roots, ndtri(points[:, :-1]))
+        values = np.where(guided[:, None], fresh, numbers[self.cells, :count].T)
+        numbers[self.cells, :count] = values.T
+        logs = numbers[self.scoring.layout.log_weight, :count]
         run_function(self.prior, numbers, count, frame, streams, context)
-        mixed = np.logaddexp(
-            math.log(_BLIND_SHARE) + logs,
-            math.log(1 - _BLIND_SHARE) + np.nan_to_num(guided, nan=0.0, neginf=-np.inf),
-        )
-        proposed = np.where(np.isnan(guided), logs, mixed)
+        with np.errstate(all="ignore"):
+            own = np.where(usable, _log_densities(values - means, roots), logs)
+            proposed = np.logaddexp(math.log(_BLIND_SHARE) + logs, math.log1p(-_BLIND_SHARE) + own)
         self.scoring.run(numbers, count, frame, streams, context)
         logs -= np.where(proposed > -np.inf, proposed, np.inf)
 
+    def _predicted(
+        self, numbers: Floats, count: int, frame: Floats, stream: Array
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """Each particle's mean, root and likely log weight; and uniform shifts for a lattice."""
+        step, size = self.step, len(self.cells)
+        states = max(size, step.inherited, 1)
+        track = Track(1, step.readings, states, smoothing=False)
+        array = new_array(step.readings, states, step.columns)
+        means, roots = np.zeros((count, states)), np.zeros((count, states, states))
+        means[:, : step.inherited] = numbers[: step.inherited, :count].T
+        promise, shifts = np.empty(count), np.empty(size + 1)
+        drive(
+            _step_each, count * (step.function.steps + array.size * len(array)), step.function,
+            step.stages, step.listed, step.last, step.angular, step.inherited, _SCALING,
+            frame[None].copy(), means, roots, step.template.copy(),
+            np.empty(step.function.work_size), stream, np.zeros(step.row_count),
+            np.empty((max(step.row_count, 1), array.shape[1] + step.row_count)), array,
+            step.readings, track.centres, track.roots, track.backs, promise, shifts,
+        )  # fmt: skip
+        return means[:, :size], roots[:, :size, :size], promise, shifts
+
+
+def _lattice(count: int, shifts: Floats) -> Floats:
+    """Points that are each uniform in a cube, and of which any run fills it evenly.
+
+    Given out in order of weight, they leave far less to chance than independent ones would.
+    """
+    ratio = 2.0
+    for _ in range(30):  # towards the golden ratio's counterpart in this many dimensions
+        ratio = (1 + ratio) ** (1 / (len(shifts) + 1))
+    points = np.arange(count)[:, None] * ratio ** -np.arange(1.0, len(shifts) + 1) + shifts
+    return np.asarray(np.maximum(points % 1, 1e-300))
+
+
+def _log_densities(gaps: Floats, roots: Floats) -> Floats:
+    normals, diagonals = np.zeros_like(gaps), roots.diagonal(0, 1, 2)
+    for row in range(gaps.shape[1]):
+        explained = np.einsum("pc,pc->p", roots[:, row], normals)
+        normals[:, row] = (gaps[:, row] - explained) / diagonals[:, row]
+    return np.asarray(-(normals**2 + np.log(2 * np.pi * diagonals**2)).sum(axis=1) / 2)
+
 
 @kernel
-def _redraw(
+def _step_each(
     function: Any,
     stages: Ints,
     listed: Ints,
@@ -111,8 +150,8 @@ def _redraw(
     inherited: int,
     scaling: Floats,
     frames: Floats,
-    mean: Floats,
-    root: Floats,
+    means: Floats,
+    new_roots: Floats,
     result: Floats,
     work: Floats,
     stream: Array,
@@ -123,32 +162,15 @@ def _redraw(
     centres: Floats,
     roots: Floats,
     backs: Floats,
-    numbers: Floats,
-    cells: Ints,
-    guided: Floats,
+    promise: Floats,
+    shifts: Floats,
 ) -> None:
-    """`guided` gets the Gaussian's log density at each particle, or NaN where it has none."""
-    normals = np.zeros(len(cells))
-    for particle in range(len(guided)):
-        for row in range(len(mean)):
-            mean[row] = numbers[row, particle] if row < inherited else 0.0
-            for column in range(len(mean)):
-                root[row, column] = 0.0
-        done, _ = advance(
-            function, stages, listed, last, angular, inherited, scaling, frames, mean, root, result,
-            work, stream, point, joint, array, readings, centres, roots, backs,
+    for particle in range(len(promise)):
+        done, log_weight = advance(
+            function, stages, listed, last, angular, inherited, scaling, frames, means[particle],
+            new_roots[particle], result, work, stream, point, joint, array, readings, centres,
+            roots, backs,
         )  # fmt: skip
-        for row in range(len(cells)):
-            done = done if root[row, row] > 0 and abs(mean[row]) < np.inf else 0
-        guided[particle] = 0.0 if done else np.nan
-        blind = uniform(stream) < _BLIND_SHARE
-        for row in range(len(cells) if done else 0):
-            centre = mean[row]
-            for column in range(row):
-                centre += root[row, column] * normals[column]
-            if not blind:
-                numbers[cells[row], particle] = centre + root[row, row] * normal(stream)
-            normals[row] = (numbers[cells[row], particle] - centre) / root[row, row]
-            guided[particle] -= (
-                normals[row] ** 2 + math.log(2 * math.pi * root[row, row] ** 2)
-            ) / 2
+        promise[particle] = log_weight if done else np.nan
+    for axis in range(len(shifts)):
+        shifts[axis] = uniform(stream)
