@@ -32,6 +32,7 @@ from pgmlang.views.chain import Block
 from pgmlang.views.linear.transition import NO_READING, Matrices
 
 _NUMBERS_AT_ONCE = 1 << 21
+_BYTES_PER_NUMBER = 48  # with the copies that a block makes
 _SHORT_RUN = 300  # steps of one kind that are not worth a kernel call of their own
 _SECONDS_TO_START = 5e-4
 
@@ -39,13 +40,11 @@ _SECONDS_TO_START = 5e-4
 class KalmanFilter(Filter[Floats]):
     """A belief is the root of the state's covariance, with the mean as one more row."""
 
-    def __init__(self, stages: Stages) -> None:
+    def __init__(self, stages: Stages, at_once: int = _NUMBERS_AT_ONCE) -> None:
         super().__init__(stages.chain)
         self.stages = stages
         readings, states, noises = stages.sizes
-        self.steps_at_once = max(
-            2, _NUMBERS_AT_ONCE // ((readings + states) * (states + noises) + 1)
-        )
+        self.steps_at_once = max(2, at_once // ((readings + states) * (states + noises) + 1))
 
     def start(self, context: Context) -> Floats:
         return np.zeros((self.stages.states + 1, self.stages.states))
@@ -141,8 +140,10 @@ def summary(
 
 
 class KalmanStep(FilterStep):
-    def __init__(self, problem: Problem, stages: Stages, estimate: Estimate) -> None:
-        self.kalman, self.stages = KalmanFilter(stages), stages
+    def __init__(
+        self, problem: Problem, stages: Stages, estimate: Estimate, at_once: int = _NUMBERS_AT_ONCE
+    ) -> None:
+        self.kalman, self.stages = KalmanFilter(stages, at_once), stages
         super().__init__(problem, self.kalman, estimate)
 
     def track(self, numbers: Floats, context: Context, smoothing: bool) -> tuple[Track, float]:
@@ -227,11 +228,15 @@ def propose(problem: Problem, request: Request) -> Step | str:
     rows = readings + states * (1 if question in ("filter", "evidence") else 2)
     seconds = steps * (2e-8 + 5e-11 * rows**2 * (states + noises))
     memory = Track.bytes_for(steps, readings, states) * (question != "evidence")
-    memory += 48 * min(_NUMBERS_AT_ONCE, steps * rows * (states + noises))
+    at_once = min(_NUMBERS_AT_ONCE, request.budget.memory // (8 * _BYTES_PER_NUMBER))
+    each = rows * (states + noises)
+    memory += _BYTES_PER_NUMBER * min(max(at_once, 2 * each), steps * each)
     if question == "sample":
         memory += 32 * problem.query.draws * steps * states
         seconds += problem.query.draws * steps * states * (2e-8 + 1e-9 * states)
     elif question == "map":
         seconds, memory = seconds + 1e-7 * steps * rows, memory + 100 * steps * rows * states
     reason = f"a linear-Gaussian chain with a state of {states}"
-    return KalmanStep(problem, stages, Estimate(reason, _SECONDS_TO_START + seconds, memory))
+    return KalmanStep(
+        problem, stages, Estimate(reason, _SECONDS_TO_START + seconds, memory), at_once
+    )

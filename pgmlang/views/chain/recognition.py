@@ -13,6 +13,7 @@ from pgmlang.graph.families import Definition, Draw, Family, Weight, rows_of
 from pgmlang.graph.variables import Variable
 from pgmlang.views.chain.axes import TimeAxes, lane_axes
 from pgmlang.views.chain.chain import Chain
+from pgmlang.views.chain.inlining import inlined
 from pgmlang.views.chain.placing import MAX_TERMS, Placer, touched_steps
 from pgmlang.views.chain.terms import Term
 from pgmlang.views.chain.tracks import Track, flat_elements
@@ -76,6 +77,7 @@ class _Recogniser:
                 if self.outlook.filtering
                 else None,
             )
+        stated = inlined(self.terms, self.hidden, axis)
         for lanes in self._lane_choices():
             count = max((node.shape[at] for node, at in lanes.items()), default=1)
             tracks = {
@@ -84,7 +86,7 @@ class _Recogniser:
                 if node in axis or node in lanes
             }
             self._refuse_wide([tracks[node] for node in self.hidden if node in tracks])
-            terms = [Unroller(t.source, self.hidden, axis).unrolled(t) for t in self.terms]
+            terms = [Unroller(t.source, self.hidden, axis).unrolled(t) for t in stated]
             self._scatter(terms, tracks, count, length)
             if not lanes or self.hidden.keys() <= tracks.keys():
                 break
