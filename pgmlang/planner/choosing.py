@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from pgmlang.base.errors import NotApplicable, NotConverged, listing
@@ -16,6 +16,7 @@ from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.wide import too_wide_for_tables
 from pgmlang.planner.parts import Together, split
 from pgmlang.planner.plan import Plan
+from pgmlang.planner.predictions import with_predictions
 from pgmlang.planner.tables.offering import Offer
 
 EXACT_SECONDS = 60.0  # with no time limit, how long an exact step may be predicted to take
@@ -28,11 +29,10 @@ _MANY_ELEMENTS = 2000  # from here, algorithms that read whole plates go before 
 def plan(problem: Problem, budget: Budget) -> Plan:
     """The best plan, or `NotApplicable` with every algorithm's reason."""
     using = problem.query.using
-    named = registry.named(using) if using else []
     if problem.query.question != "fit":
         _refuse_unfitted(problem)
     tender = _Tender(problem, budget)
-    step = tender.first_of(named) if using else tender.cheapest_exact()
+    step = tender.first_choice() or with_predictions(problem, partial(_exact_step, budget))
     if step is None and not using:
         parts = split(problem)
         if len(parts) > 1:
@@ -46,6 +46,11 @@ def plan(problem: Problem, budget: Budget) -> Plan:
 
 def _step_for(problem: Problem, budget: Budget) -> Step:
     return plan(problem, budget).step
+
+
+def _exact_step(budget: Budget, problem: Problem) -> Step | None:
+    step = _Tender(problem, budget).first_choice()
+    return step if step and step.estimate.quality == "exact" else None
 
 
 def _params(graph: FactorGraph) -> list[Variable]:
@@ -71,6 +76,7 @@ class _Tender:
         self.using = problem.query.using
         self.limit = budget.seconds or (NAMED_SECONDS if self.using else EXACT_SECONDS)
         self.reasons: dict[int, tuple[str, str]] = {}  # for each record asked, its name and why not
+        self.too_slow: str | None = None  # why a step that applies was passed over
 
     @cached_property
     def _offer(self) -> Offer:
@@ -109,7 +115,13 @@ class _Tender:
         if isinstance(step, str):
             return None
         late = step.estimate.seconds >= seconds_to_beat
-        return None if late and (hard or step.estimate.quality == "exact") else step
+        if late and (hard or step.estimate.quality == "exact"):
+            self.too_slow = reason
+            return None
+        return step
+
+    def first_choice(self) -> Step | None:
+        return self.first_of(registry.named(self.using)) if self.using else self.cheapest_exact()
 
     def first_of(self, algorithms: Sequence[Algorithm[Any, Any]]) -> Step | None:
         steps = (self._ask(algorithm, self.limit, hard=False) for algorithm in algorithms)
@@ -150,7 +162,11 @@ class _Tender:
             names_by_reason.setdefault(reason, []).append(name)
         if self.using:
             message = f"{self.using.algorithm} cannot answer {query.text}: "
-            return NotApplicable(message + "; ".join(names_by_reason), self.using.span)
+            if self.too_slow and self.budget.seconds:
+                hint = "allow more with --time, or let the planner choose"
+                return NotConverged(message + self.too_slow, hint=hint)
+            why = self.too_slow or "; ".join(names_by_reason)
+            return NotApplicable(message + why, self.using.span)
         if not names_by_reason:
             return NotApplicable(f"no algorithm here answers {query.question}", query.span)
         limits = f"{show_bytes(self.budget.memory)} and {show_seconds(self.limit)}"
