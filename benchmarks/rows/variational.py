@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,8 @@ def variational_mixture(_: Inputs) -> Iterator[Row]:
             options = {"max_iter": count, "tol": 0, "init_params": "random", "random_state": 0}
             return lambda: BayesianGaussianMixture(n_components=_COMPONENTS, **options).fit(x)
 
-        ours = _each(lambda count, model=model: _sweeps(model, "evidence()", count), 2, 42)
+        done = _sweeps(model, "evidence()", 42)().diagnostics["iterations"]  # it may settle sooner
+        ours = _each(partial(_sweeps, model, "evidence()"), 2, done)
         name = f"{_POINTS:,} points, {_COMPONENTS} components, {size} dimensions"
         yield Row(
             "Variational mixture, an iteration", name, ours, "scikit-learn", _each(peer, 1, 6), 3
@@ -74,7 +76,7 @@ def variational_mixture(_: Inputs) -> Iterator[Row]:
 
 
 def topic_model(_: Inputs) -> Iterator[Row]:
-    """The peer iterates within each document, so whole fits to the same bound are compared."""
+    """The peer iterates within each document, so the time to reach its bound is compared."""
     from sklearn.decomposition import LatentDirichletAllocation
 
     rng = np.random.default_rng(0)
@@ -89,7 +91,9 @@ def topic_model(_: Inputs) -> Iterator[Row]:
     model, count = pgmlang.loads(_TOPIC_MODEL, {"word": words}), 20
     while _sweeps(model, "evidence()", count)().log_evidence < goal and count < 1000:
         count = count * 3 // 2
-    ours = best_seconds(_sweeps(model, "evidence()", count))
+    run = _sweeps(model, "evidence()", count)
+    check_agreement("a topic model", min(run().log_evidence - goal, 0), 0, 0)
+    ours = best_seconds(run)
     name = f"{words.size:,} tokens, {_TOPICS} topics, {count} sweeps"
     yield Row("Topic model, to the peer's bound", name, ours, "scikit-learn", theirs, 2)
 

@@ -80,7 +80,7 @@ def outcomes(monkeypatch):
         (GATED_COUNTS, {"y": np.array([0, 1, 0, 2, 900, 1000, 950])}),
         (RAGGED, {"y": np.array([True, False, True, True])}),
     ],
-    ids="mixture topics markov factors level ring counts ragged".split(),
+    ids=["mixture", "topics", "markov", "factors", "level", "ring", "counts", "ragged"],
 )
 def test_the_bound_never_falls_and_is_what_draws_say_it_is(text, data, outcomes):
     answer = ask(text, "evidence()", data, "vmp(restarts = 1)")
@@ -175,7 +175,7 @@ def test_poisson_terms_reach_the_best_normal(scale):
         ("x ~ Cauchy(0, 1)\ny ~ Normal(x, 1)", "x is used in"),
         ("x ~ HalfNormal(1)\ny ~ Normal(0, x)", "not conjugate"),
         ("data s: real = -1\nx ~ Normal(0, 1)\ny ~ Normal(x, s)", "sd of Normal"),
-        ("x ~ Gamma(1, 1)\ny ~ Exponential(x)", "cannot give|impossible"),
+        ("x ~ Gamma(1, 1)\ny ~ Exponential(x)", "weight zero"),
         ("var x: real\nvar u: real\ny ~ Normal(u, 1)", "improper|not conjugate"),
     ],
 )
@@ -199,3 +199,10 @@ def test_the_planner_takes_it_only_when_sampling_is_too_slow():
     assert answer.algorithms == ["vmp"]
     assert answer.diagnostics["starts_at_best"] > 1
     assert_same(np.sort(answer["mu"].mean), [POINTS[:40].mean(), POINTS[40:].mean()], 1e-3)
+
+
+def test_a_topic_model_costs_its_tokens_and_not_its_vocabulary_for_each():
+    text = TOPICS.replace("0..<4", "0..<30000").replace("2, 4]", "2, 30000]")
+    words = np.repeat([[0], [1]], 5000, axis=1)
+    answer = ask(text.replace("(4)", "(30000)"), "marginal(topic[0, 5])", {"word": words})
+    assert 1 / 50000 <= answer["topic[0, 5]"].mean <= 1 / 30000 + 1e-9

@@ -66,3 +66,19 @@ def test_messages_need_finite_variables():
     text = "data y: real\nparam m: real\nx ~ Normal(m, 1)\ny ~ Normal(x, 1)"
     with pytest.raises(pgmlang.Error, match="finite"):
         ask(text, "fit()", {"y": 1.0}, "variational_em(e_step = bp)")
+
+
+def test_data_far_from_zero_keep_their_digits():
+    text = """data y[N]: real
+    data origin: real
+    param centre: real = origin
+    param spread: positive = 1
+    var mu[4]: real ~ Normal(centre, spread)
+    tau ~ Gamma(2, 1)
+    for i in 0..<N { y[i] ~ Normal(mu[i // 8], precision = tau) }"""
+    near, far = (
+        ask(text, "fit()", {"y": READINGS + origin, "origin": origin}, "variational_em")
+        for origin in (0, 1e8)
+    )
+    assert_same(far.log_evidence, near.log_evidence, 1e-5)
+    assert_same([far["centre"] - 1e8, far["spread"]], [near["centre"], near["spread"]], 1e-2)

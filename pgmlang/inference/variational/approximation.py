@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats
+from pgmlang.base.arrays import Array, Bools, Floats
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Random
 from pgmlang.graph.variables import Variable
@@ -47,7 +47,7 @@ class Approximation:
         if not params:
             check_arguments(form, numbers + form.centres)
         uncertain = {unknown.variable for unknown in form.unknowns}
-        values = {
+        values: dict[Random, Array] = {
             v.node: numbers[v.ids].astype(DTYPES[v.node.kind])
             for v in form.graph.variables
             if v not in uncertain and v not in params and v.node in form.read
@@ -87,7 +87,7 @@ class Approximation:
             factor.turns = pairs.turns()
         return factor
 
-    def _normals(self, draws: Pairs, free: Floats, numbers: Floats) -> Normals | None:
+    def _normals(self, draws: Pairs, free: Bools, numbers: Floats) -> Normals | None:
         unknown = draws.unknown
         by_draw = free.reshape(unknown.draws, -1)
         in_part = (by_draw.any(axis=1) != by_draw.all(axis=1)).any()
@@ -147,7 +147,8 @@ class Approximation:
         return self.bound()
 
     def update(self, factor: Factor) -> None:
-        for turn in factor.turns or [None]:
+        turns: Sequence[Bools | None] = [*factor.turns] or [None]
+        for turn in turns:
             best = self.slopes(factor.leaves)
             if turn is not None:
                 best = [

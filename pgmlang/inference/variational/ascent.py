@@ -18,8 +18,8 @@ from pgmlang.inference.variational.starts import start
 _ROUGH = 1e-6  # the tolerance at which starts are compared
 _LEAST_SWEEPS = 4
 _SLOW = 0.4  # the ratio of one sweep's gain to the last's, from which a leap may pay
-_PRECISE = 1e-9  # rounding in the bound, for each element, beyond which means become the origin
-_USABLE = 1e-4
+PRECISE = 1e-9  # rounding in the bound, for each element, beyond which means become the origin
+USABLE = 1e-4
 _MOST_MOVES_OF_ORIGIN = 4
 
 
@@ -40,6 +40,10 @@ class Climb:
     def bound(self) -> float:
         """-inf while the approximation gives some chance to what is impossible."""
         return self.bounds[-1] if self.bounds[-1] > -math.sqrt(HUGE) else -math.inf
+
+    def keeps_digits(self, fit: Approximation, limit: float) -> bool:
+        """Whether rounding is within `limit` for each element, or small beside the bound itself."""
+        return self.rounding <= max(limit * len(fit.numbers), 1e-12 * abs(self.bounds[-1]))
 
     def run(self, fit: Approximation, sweeps: int, tolerance: float) -> "Climb":
         """Go on from where `fit` is, up to `sweeps` in all."""
@@ -103,12 +107,6 @@ class Outcome:
     best: Climb
     ends: list[float]  # the bound that each start reached
 
-    @property
-    def is_precise(self) -> bool:
-        return (
-            self.best.rounding <= _USABLE * self.fit.form.free.size or self.best.bound == -math.inf
-        )
-
 
 def ascend(form: Form, numbers: Floats, options: Mapping[str, Any], context: Context) -> Outcome:
     """The best of `restarts + 1` climbs.
@@ -126,13 +124,12 @@ def ascend(form: Form, numbers: Floats, options: Mapping[str, Any], context: Con
                 best = Climb().run(fit, sweeps, tolerance)
             else:
                 best = _best_climb(fit, options, ends)
-            is_precise = best.rounding <= _PRECISE * len(numbers) or best.bound == -math.inf
-            if is_precise or best.out_of_time or not can_move:
+            if best.keeps_digits(fit, PRECISE) or best.out_of_time or not can_move:
                 break
         except Improper:
             if not can_move or not all(factor.natural for factor in fit.factors):
                 raise
-        form = _centred(fit)
+        form = centred(fit)
     return Outcome(fit, best, ends)
 
 
@@ -159,7 +156,8 @@ def _best_climb(fit: Approximation, options: Mapping[str, Any], ends: list[float
     return best
 
 
-def _centred(fit: Approximation) -> Form:
+def centred(fit: Approximation) -> Form:
+    """The form whose origin is at the means of the normal factors."""
     form, centres = fit.form, fit.form.centres.copy()
     for factor in fit.factors:
         if factor.unknown.is_gaussian:

@@ -65,7 +65,7 @@ class Pairs:
 
     def turns(self) -> list[Bools]:
         """Classes of positions, of which no two in a class are a pair."""
-        ends = self.earlier, self.later
+        ends = [self.earlier, self.later]
         neighbours = Digraph(self._count, join(ends), join(ends[::-1]))
         colours, taken = np.full(self._count, -1), np.full(self._count + 1, -1)
         _colour.sized(self._count + len(neighbours.successors))(

@@ -29,7 +29,7 @@ def _above_softplus(mean: Floats, square: Floats) -> tuple[Floats, ...]:
 
 
 def _along_exp(mean: Floats, square: Floats) -> tuple[Floats, ...]:
-    """It has the expectation of `exp` under this normal, and the same derivatives by its moments."""
+    """Its expectation is that of `exp` under this normal, and so are its slopes by the moments."""
     height = np.exp(np.minimum(mean + (square - mean**2) / 2, _LARGEST_EXPONENT))
     slope = height * (1 - mean)
     return height - slope * mean - height * square / 2, slope, height / 2

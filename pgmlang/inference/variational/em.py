@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
-from pgmlang.base.errors import Error, NotApplicable
+from pgmlang.base.errors import Error, ModelError, NotApplicable
 from pgmlang.expr.build import apply, gather
 from pgmlang.inference import messages
 from pgmlang.inference.algorithm import Estimate, Request
@@ -22,7 +22,7 @@ from pgmlang.inference.learning.step import propose_fit
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.posterior import unknowns
 from pgmlang.inference.variational.approximation import Approximation
-from pgmlang.inference.variational.ascent import Climb
+from pgmlang.inference.variational.ascent import PRECISE, USABLE, Climb, centred
 from pgmlang.inference.variational.checks import check_arguments
 from pgmlang.inference.variational.factors import Improper
 from pgmlang.inference.variational.form import Form
@@ -86,6 +86,11 @@ class VariationalEStep(EStep):
         self._form = form = Form(graph, free, ~np.isnan(likelihood.numbers))
         numbers = likelihood.with_values(values)
         self._fit = Approximation(form, numbers, Context(request.budget), likelihood.params)
+        self._has_means = any(unknown.is_gaussian for unknown in form.unknowns)
+        if self._has_means and not self._keeps_digits(values):
+            self._fit = Approximation(
+                centred(self._fit), numbers, self._fit.context, likelihood.params
+            )
         dials = self._fit.dials
         self.leaves = [dial.leaf for dial in dials]
         self.terms = [(d.plate, apply("times", gather(d.leaf, d.indices), d.value)) for d in dials]
@@ -93,6 +98,17 @@ class VariationalEStep(EStep):
         seconds, memory = form.cost()
         self.estimate = Estimate(form.summary, _SWEEPS * seconds, memory, "approximate")
         self.estimate.algorithm = "vmp"
+
+    def _keeps_digits(self, values: Values) -> bool:
+        """By a short trial, which leaves the means roughly where they belong."""
+        fit = self._fit
+        fit.set_params(values)
+        try:
+            with np.errstate(all="ignore"):
+                start(fit, np.random.default_rng(0), clustered=True)
+                return Climb().run(fit, 2, 0.0).keeps_digits(fit, PRECISE)
+        except Improper:
+            return not all(factor.natural for factor in fit.factors)
 
     def expect(
         self, values: Values, context: Context, previous: Expected | None, sharpness: float = 1.0
@@ -112,6 +128,9 @@ class VariationalEStep(EStep):
                 climb = Climb().run(fit, _SWEEPS, _TOLERANCE)
             except Improper:
                 return Expected(-math.inf)
+            if self._has_means and not climb.keeps_digits(fit, USABLE):
+                hint = "subtract a typical value from the data, or start the params near them"
+                raise ModelError("rounding swamps the variational bound", hint=hint)
             return Expected(climb.bound, fit.slopes(self.leaves), climb.state)
 
     def seeded(

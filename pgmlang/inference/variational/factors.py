@@ -136,7 +136,7 @@ class Finite(Factor):
         self._closed = np.flatnonzero(~free)
         held = self.variable.domain.numbers.searchsorted(numbers.ravel()[self._closed])
         self._held = np.minimum(held, self.states - 1)[:, None] == np.arange(self.states)
-        self._chances = np.zeros(0)
+        self._chances: Floats = np.zeros(0)
 
     def clamped(self, logs: Floats) -> Floats:
         """[element, state], with no chance for an observed element's other states."""
@@ -160,4 +160,4 @@ class Finite(Factor):
 
     def draw(self, count: int, generator: np.random.Generator) -> Floats:
         uniforms = generator.random((count, *self.variable.shape))
-        return self.variable.domain.numbers[chosen_states(self.summary()[0], uniforms).astype(int)]
+        return self.variable.domain.numbers.take(chosen_states(self.summary()[0], uniforms))

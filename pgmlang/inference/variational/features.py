@@ -11,6 +11,7 @@ from pgmlang.base.sparse import Sparse
 from pgmlang.codegen.elementary import exp
 
 _CELLS_AT_ONCE = 1 << 15  # so that a block of chances stays in the cache
+_BLOCK = 64  # sparse rows whose exponentials are taken in one vectorised loop
 _NEGLIGIBLE = -700.0  # below this `exp` gives subnormal numbers, which are slow
 _SEEDING_ROWS = 2000
 _SEEDING_ROUNDS = 10
@@ -104,9 +105,10 @@ class SparseFeatures:
 
     def pool(self, weights: Floats) -> tuple[Floats, float]:
         matrix, sums, states = self.matrix, np.zeros(weights.shape), weights.shape[1]
+        block = np.empty(_BLOCK * states)
         log_total = _pool.sized(4 * len(matrix.values) * states)(
-            matrix.starts, matrix.columns, matrix.values, weights, sums, np.empty((_BLOCK + 1) * states)
-        )  # fmt: skip
+            matrix.starts, matrix.columns, matrix.values, weights, sums, block
+        )
         return sums, log_total
 
     def seeds(self, states: int, generator: np.random.Generator) -> Floats:
@@ -118,9 +120,6 @@ class SparseFeatures:
         sizes = np.sqrt(np.where(squares > 0, squares / np.maximum(counts, 1), 1.0))
         noise = generator.normal(size=(self.width, states)) / sizes[:, None]
         return np.asarray(noise * (counts < self.matrix.height)[:, None])
-
-
-_BLOCK = 64  # rows whose exponentials are taken in one vectorised loop
 
 
 @kernel_with(fastmath={"contract", "reassoc"})

@@ -31,7 +31,7 @@ class Forest(Finite):
         self._parents, self._children = ends if self._forwards else ends[::-1]
         self._order = np.argsort(self._children if self._forwards else -self._children)
         self._roots = np.setdiff1d(np.arange(self.variable.size), self._children)
-        self._joint = np.zeros(0)  # [pair, the parent's state, the child's]
+        self._joint: Floats = np.zeros(0)  # [pair, the parent's state, the child's]
 
     def set(self, natural: Natural) -> Moments:
         logs = self.clamped(natural[0])
@@ -53,7 +53,7 @@ class Forest(Finite):
 
     def draw(self, count: int, generator: np.random.Generator) -> Floats:
         uniforms = generator.random((count, self.variable.size))
-        states = chosen_states(self._chances, uniforms).astype(np.int64)
+        states = chosen_states(self._chances, uniforms)
         for pair in self._order:
             child, given = self._children[pair], states[:, self._parents[pair]]
             states[:, child] = chosen_states(self._joint[pair, given], uniforms[:, child])

@@ -24,7 +24,8 @@ from pgmlang.views.conjugate.reading import split_read
 from pgmlang.views.conjugate.view import ConjugateView, Statement, conjugate_view
 
 _SECONDS_PER_PRODUCT = 5e-5
-_SECONDS_PER_CELL = 1e-9
+_SECONDS_PER_MULTIPLICATION = 4e-11
+_SECONDS_PER_ENTRY = 3e-9  # of the largest array
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,8 @@ class _Curving(Expectation):
         box = box_of(self._plate)
         cell: list[tuple[Expr, int | None]]
         if box is None:
-            assert isinstance(count := self._plate[-1], Count)
+            count = self._plate[-1]
+            assert isinstance(count, Count)
             cell = [(count.symbol, count.symbol.extent)]
         else:
             cell = [(s - steps.start, len(steps)) for s, steps in box.items() if s in node.free]
@@ -159,7 +161,7 @@ class Form:
 
     @property
     def may_have_peaks(self) -> bool:
-        """Whether there are gates, or products of normal variables, for starts to disagree about."""
+        """Whether there are gates, or products of normal variables, on which starts differ."""
         squares = {unknown.leaves[1] for unknown in self.unknowns if unknown.is_gaussian}
         return any(unknown.variable.domain.finite for unknown in self.unknowns) or any(
             sum(split_read(moment)[0] in squares for moment in product.moments) > 1
@@ -187,7 +189,8 @@ class Form:
             for node in product.known + product.moments:
                 own = (sizes[part] for part in parts if node.free & plate_symbols(part))
                 largest = max(largest, math.prod(own))
-        seconds = _SECONDS_PER_PRODUCT * (len(self.products) + 1) + _SECONDS_PER_CELL * work
+        seconds = _SECONDS_PER_PRODUCT * (len(self.products) + 1) + _SECONDS_PER_ENTRY * largest
+        seconds += _SECONDS_PER_MULTIPLICATION * work
         return seconds, int(32 * (largest + self.graph.element_count))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats
+from pgmlang.base.arrays import Floats, Ints
 from pgmlang.distributions.exponential import ExponentialFamily
 
 _TINY = 1e-300
@@ -76,7 +76,7 @@ def draws_of(
     return np.asarray(np.linalg.inv(root @ root.mT) if inverted else root @ root.mT)
 
 
-def chosen_states(chances: Floats, uniforms: Floats) -> Floats:
+def chosen_states(chances: Floats, uniforms: Floats) -> Ints:
     """A position along the last axis of `chances` for each uniform number."""
     running = chances.cumsum(axis=-1)
     below = running[..., :-1] <= (uniforms * running[..., -1])[..., None]

@@ -86,7 +86,7 @@ class Normals(Factor):
 
     def set(self, natural: Natural) -> Moments:
         free, squares = self.free.ravel(), np.concatenate([n.ravel() for n in natural[1:]])
-        precision = np.bincount(self._entries, -np.tile(squares, 2))
+        precision = np.bincount(self._entries, -np.tile(squares, 2)).astype(np.float64)
         held = np.where(free, 0.0, self.numbers.ravel())
         pull = natural[0].ravel() - self._matrix(precision).times(held)
         spread = whole = self._factored(precision, self._open)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Bools, Floats, Ints
+from pgmlang.base.arrays import Array, Bools, Floats, Ints
 from pgmlang.base.sparse import Sparse
 from pgmlang.expr.nodes import Random
 from pgmlang.inference.variational.coupling import own_reads, position_of
@@ -51,7 +51,7 @@ class Pool:
         self._dense: dict[int, Floats] = {}
         self._twins: dict[bytes, list[int]] = {}
         self._locating: set[int] = set()
-        self._entries: list[tuple[Ints, Ints, Floats]] = []
+        self._entries: list[tuple[Ints, Ints, Array]] = []
         self._width = 0
         self._column_of(np.ones(self._count))
         gated = [term for term in terms if own_reads(term, unknown)]
@@ -106,7 +106,7 @@ class Pool:
             self._locating.update(column for column in columns if column)
         return _Piece(rest, Tensor(np.reshape(columns, shape), outer), state)
 
-    def _column_of(self, feature: Floats) -> int:
+    def _column_of(self, feature: Array) -> int:
         key = feature[:: len(feature) // _SAMPLED_ROWS + 1].tobytes()
         alike = self._twins.setdefault(key, [])
         for column in alike:

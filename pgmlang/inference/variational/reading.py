@@ -197,7 +197,8 @@ class _Draws:
         self._graph = only(graph, pruned(candidates, wanted, None)[0].families)
         read = {variable.node for variable in graph.variables_among(elements)}
         for family in self._graph.families:
-            drawn[defined_elements(family)] = isinstance(family, Draw)
+            if isinstance(family, Draw):
+                drawn[defined_elements(family)] = True
             read.update(variables_read(body_of(family)))
         self._factors = [factor for factor in fit.factors if factor.variable.node in read]
         self.size = 1 + len(elements) + sum(factor.variable.size for factor in self._factors)

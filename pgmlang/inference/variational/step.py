@@ -17,7 +17,7 @@ from pgmlang.inference.problem import Columns, Problem, Step
 from pgmlang.inference.sampling.designs import propose_default as propose_sampler
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.readout import refusal
-from pgmlang.inference.variational.ascent import Outcome, ascend
+from pgmlang.inference.variational.ascent import USABLE, Outcome, ascend
 from pgmlang.inference.variational.form import Form
 from pgmlang.inference.variational.reading import Reading
 from pgmlang.views.conjugate.polynomials import NotConjugate
@@ -120,7 +120,7 @@ def _diagnostics(outcome: Outcome) -> dict[str, Any]:
     }
     if best.bound == -math.inf:
         found["advice"] = "no start avoided every impossible state; a sampler may"
-    elif not outcome.is_precise:
+    elif not best.keeps_digits(outcome.fit, USABLE):
         found["advice"] = "rounding swamps the bound; rescale the data"
     elif not best.converged:
         found["advice"] = "the bound is still rising; raise " + (
