@@ -18,7 +18,7 @@ def is_large_field(problem: Problem) -> bool:
 
 
 def too_wide_for_tables(problem: Problem) -> str | None:
-    """Why algorithms over tables need not be asked. One that reads plates then takes the problem."""
+    """Why algorithms over tables need not be asked. One that reads plates takes their place."""
     question, using = problem.query.question, problem.query.using
     if question == "map" and not using:
         reader = "optimisation.default"

@@ -202,3 +202,10 @@ def test_a_large_field_is_checked_on_a_part():
     assert found.converged
     assert "part" in found.diagnostics["checked_by"]
     assert not climb(replace(field, logs=8 * field.logs), job(seconds=0.5)).converged
+
+
+def test_a_join_graph_hardly_larger_than_the_factors_is_no_check():
+    field = tangle(111, 9, 13, zeros=0)
+    field = replace(field, logs=8 * field.logs)
+    solution = climb(field, job(seconds=0.05, memory=8000))
+    assert error(solution, field) < 0.02 or not solution.converged

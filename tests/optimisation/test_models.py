@@ -164,3 +164,9 @@ def test_a_cut_over_many_states_declines_forbidden_pairs():
     text = "var a: bool\nvar b: bool\nvar c: 0..2\nenergy abs(a - c)\nrequire a != b or a"
     with pytest.raises(pgmlang.NotApplicable, match=r"<model>:5.*finite"):
         pgmlang.loads(text).query("map()", using="graph_cut")
+
+
+def test_restarts_leave_a_local_minimum():
+    model = pgmlang.loads("var a: bool\nvar b: bool\nenergy a + b - 5 * (a and b)")
+    assert model.query("map()", using="icm(iterations = 5)").log_score == 0
+    assert model.query("map()", using="icm(restarts = 20)", seed=0).log_score == pytest.approx(3)

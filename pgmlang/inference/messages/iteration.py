@@ -48,6 +48,7 @@ class Job:
     memory: float  # bytes beyond the field's own
     maximise: bool = False
     wants_beliefs: bool = True
+    focus: Ints | None = None  # the variables that are asked about, if not all
 
     @property
     def settings(self) -> "Settings":

@@ -97,7 +97,9 @@ class _Step(Step):
         problem, nodes, offered = self.problem, self.grid.nodes, self.offer
         field = self._observing(numbers)
         meter = offered.meter(context, 1, 1)
-        job = Job(offered.options, meter, offered.memory, wants_beliefs=len(problem.targets) > 0)
+        asked = problem.targets.elements
+        focus = nodes.of(asked) if len(asked) < len(field.sizes) else None
+        job = Job(offered.options, meter, offered.memory, False, len(asked) > 0, focus)
         solution = offered.method(field, job)
         answer = Answer("approximate", solution.converged, log_evidence=solution.log_weight)
         answer.algorithms, answer.diagnostics = solution.algorithms, solution.diagnostics

@@ -153,12 +153,18 @@ class _Climb:
 
     def _steady(self, bethe: _Rung) -> None:
         """Where BP has not settled, look for its fixed point with more caution."""
-        if not bethe.solution.converged:
+        if bethe.solution.converged:
+            return
+        settings = replace(_CLUSTERS, tolerance=1e-4, caution=MOVING_TANGENT, escalate=True)
+        if isinstance(self.bethe.sweeper, RegionSweeper):  # which takes no more memory
+            careful = replace(self.bethe, settings=settings)
+            steady = careful.solve(self.field.unary, 0.9 * self.meter.left)
+        else:
             graph = factor_regions(self.field.scopes, len(self.field.sizes))
-            settings = replace(_CLUSTERS, tolerance=1e-4, caution=MOVING_TANGENT, escalate=True)
-            if self._affords(graph, 300, 0.1):
-                steady = self._rung("bp", graph, settings, 0.1).solution
-                bethe.solution = steady if steady.converged else bethe.solution
+            if not self._affords(graph, 300, 0.1):
+                return
+            steady = self._rung("bp", graph, settings, 0.1).solution
+        bethe.solution = steady if steady.converged else bethe.solution
 
     def _affords(self, graph: RegionGraph, sweeps: int, share: float) -> bool:
         held, work = region_costs(graph, self.field.sizes)
@@ -277,6 +283,9 @@ class _Climb:
         self._condition(join, 0.65)
         if bethe.cases == 1:
             self._condition(bethe, 1.0)
+        widest = buckets.regions.outer.lengths.max()
+        if join.cases == bethe.cases == 1 and widest <= field.scopes.lengths.max() + 1:
+            return [min(join, bethe, key=lambda rung: rung.residual)]  # one method, not two
         bethe.moved *= 2  # its errors are the more stubborn
         return sorted([join, bethe], key=lambda rung: (rung.moved, rung.residual))
 
@@ -301,10 +310,13 @@ class _Climb:
                 return
 
     def _window_gap(self, bethe: _Rung) -> _Gap | None:
-        """Compare BP with larger regions where it is most in doubt, with the rest held fixed."""
+        """Compare BP with larger regions round the most doubtful target, the rest held fixed."""
         field = self.field
         beliefs = bethe.solution.beliefs[: len(field.unary)]
-        centre = np.maximum.reduceat(beliefs, field.first[:-1]).argmin()
+        certainty, focus = np.maximum.reduceat(beliefs, field.first[:-1]), self.job.focus
+        if focus is not None:
+            certainty[focus] -= 1
+        centre = certainty.argmin()
         window, tables = _ball(field, int(centre))
         near, variables = field.around(tables, window)
         states = best_states(near.first, beliefs[ranges(field.first[variables], near.sizes)])

@@ -120,7 +120,8 @@ class _Step:
             if self.regions is not None:
                 listed = live.undecided(self.regions)
                 options = {**options, "regions": replace(listed, elements=number[listed.elements])}
-            job = Job(options, meter, self.offer.memory, maximise, len(problem.targets) > 0)
+            focus = number[live.undecided(problem.targets).elements]
+            job = Job(options, meter, self.offer.memory, maximise, len(problem.targets) > 0, focus)
             solution = self.offer.method(field, job)
         else:
             bounds = field.constant, field.constant

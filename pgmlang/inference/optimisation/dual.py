@@ -35,7 +35,7 @@ _ROUNDING = 4e-16
 
 
 class _Messages(NamedTuple):
-    by_arc: Floats  # [arc, state], to the node that the arc leaves
+    by_edge: Floats  # [edge, state], to the end that was visited last; the other is never needed
     by_use: Floats  # [use, state]
     spread: Floats  # of each edge's costs
     belief: Floats  # the rest is room to work in
@@ -51,8 +51,8 @@ def iteration_seconds(field: Field) -> float:
 
 def trws(field: Field, request: Request) -> Job:
     couplings, options = field.couplings, request.options
-    uses = 2 * couplings.count + len(couplings.wide.elements)
-    held = (8 * len(field.unary) + 32) * uses + 3 * field.unary.nbytes + 40 * field.count
+    uses = couplings.count + len(couplings.wide.elements)
+    held = (8 * len(field.unary) + 56) * uses + 3 * field.unary.nbytes + 40 * field.count
     estimate = Estimate(
         "messages along chains raise a bound, and suggest assignments",
         iteration_seconds(field) * min(options["iterations"], 100),
@@ -70,12 +70,12 @@ def _ascend(best: Best, iterations: int, tolerance: float, context: Context) -> 
     field, couplings = best.field, best.field.couplings
     penalty = _PENALTY * (1 + finite_range(couplings.edges.costs) + finite_range(field.unary))
     penalty *= max(1.0, float(np.abs(couplings.edges.weight).max(initial=0)))
-    unary = np.ascontiguousarray(capped(field.unary, penalty).T)
+    unary = capped(np.ascontiguousarray(field.unary.T), penalty)
     edges, arcs, cliques = field.softened(penalty), couplings.arcs, couplings.cliques
     size, digits = len(field.unary), np.zeros(couplings.wide.lengths.max(initial=0), np.int64)
-    by_arc, by_use = np.zeros((len(arcs.head), size)), np.zeros((len(cliques.node), size))
+    by_edge, by_use = np.zeros((couplings.count, size)), np.zeros((len(cliques.node), size))
     spread = np.empty(couplings.count)
-    messages = _Messages(by_arc, by_use, spread, np.empty(size), np.empty(size), digits)
+    messages = _Messages(by_edge, by_use, spread, np.empty(size), np.empty(size), digits)
     work = iteration_seconds(field) / _SECONDS_PER_STEP
     _measure.sized(work)(edges, spread)
     states, bound = best.start(), -np.inf
@@ -84,14 +84,18 @@ def _ascend(best: Best, iterations: int, tolerance: float, context: Context) -> 
     best.converged = False
     for iteration in range(1, iterations + 1):
         for step in (1, -1):
+            of_nodes = 0.0
             for low, high in runs[::step]:
                 context.checkpoint()
-                _pass.sized(work)(unary, edges, arcs, cliques, messages, low, high, step)
+                of_nodes += _pass.sized(work)(
+                    unary, edges, arcs, cliques, messages, low, high, step
+                )
         best.diagnostics["iterations"] = iteration
         if iteration % _ITERATIONS_PER_LOOK != 1 and iteration < iterations:
             continue
         before = bound
-        bound = field.constant + _read.sized(work)(unary, edges, arcs, cliques, messages, states)
+        of_tables = _read.sized(work)(unary, edges, arcs, cliques, messages, states)
+        bound = field.constant + of_nodes + of_tables  # the last pass left each edge a least of 0
         best.bound(bound)
         settle(field, states, context, 3)
         combine(best, states)
@@ -114,16 +118,16 @@ def _measure(edges: Edges, spreads: Floats) -> None:
 def _across_edge(edges: Edges, arcs: Arcs, messages: _Messages, node: int, arc: int) -> None:
     """Set `incoming` to the least that an edge costs for each state of `node`."""
     weight, start, own, other = arc_table(edges, arcs.end[arc])
-    by_arc, incoming, back = messages.by_arc, messages.incoming, arcs.sister[arc]
+    by_edge, incoming, edge = messages.by_edge, messages.incoming, np.uint32(arcs.end[arc] >> 1)
     size, others = edges.sizes[node], edges.sizes[arcs.head[arc]]
     most = -np.inf
     for theirs in range(others):
-        most = max(most, by_arc[back, theirs])
+        most = max(most, by_edge[edge, theirs])
     for state in range(size):
         incoming[state] = np.inf
     for theirs in range(others):
-        handed = by_arc[back, theirs]
-        if handed >= most - messages.spread[arcs.end[arc] >> 1]:  # the others can never win
+        handed = by_edge[edge, theirs]
+        if handed >= most - messages.spread[edge]:  # the others can never win
             at = start + other * theirs
             for state in range(size):
                 cost = weight * edges.costs[np.uint64(at + own * state)] - handed
@@ -174,24 +178,29 @@ def _pass(
     low: int,
     high: int,
     step: int,
-) -> None:
-    """Each node collects from the tables behind it, and shares its costs among those ahead."""
-    by_arc, by_use, _, belief, incoming, _ = messages
+) -> float:
+    """Each node collects from the tables behind it, and shares its costs among those ahead.
+
+    Returns the sum of the least costs that the nodes keep.
+    """
+    by_edge, by_use, _, belief, incoming, _ = messages
+    kept = 0.0
     for count in range(high - low):
         node = low + count if step > 0 else high - 1 - count
         size, behind, ahead = edges.sizes[node], 0, 0
         for state in range(size):
             belief[state] = unary[node, state]
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
+            edge = np.uint32(arcs.end[arc] >> 1)
             if (as_int(arcs.head[arc]) - node) * step < 0:
                 _across_edge(edges, arcs, messages, node, arc)
                 behind += 1
                 for state in range(size):
-                    by_arc[arc, state] = incoming[state]
+                    by_edge[edge, state] = incoming[state]
             else:
                 ahead += 1
             for state in range(size):
-                belief[state] += by_arc[arc, state]
+                belief[state] += by_edge[edge, state]
         for place in range(cliques.uses_begin[node], cliques.uses_begin[node + 1]):
             use = cliques.uses[place]
             ahead += int(_reaches(cliques, use, step))
@@ -202,54 +211,53 @@ def _pass(
                     by_use[use, state] = incoming[state]
             for state in range(size):
                 belief[state] += by_use[use, state]
-        least = np.inf
+        least, cheapest = np.inf, 0
         for state in range(size):
-            least = min(least, belief[state])
+            if belief[state] < least:
+                least, cheapest = belief[state], as_int(state)
+        scale = 0.0
+        for arc in range(arcs.begin[node], arcs.begin[node + 1]):
+            scale += abs(by_edge[np.uint32(arcs.end[arc] >> 1), cheapest])
+        for place in range(cliques.uses_begin[node], cliques.uses_begin[node + 1]):
+            scale += abs(by_use[cliques.uses[place], cheapest])
+        kept += least - _ROUNDING * scale
         share = 1 / max(behind, ahead, 1)
         for state in range(size):
             belief[state] = (belief[state] - least) * share
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
             if (as_int(arcs.head[arc]) - node) * step > 0:
+                edge = np.uint32(arcs.end[arc] >> 1)
                 for state in range(size):
-                    by_arc[arc, state] -= belief[state]
+                    by_edge[edge, state] -= belief[state]
         for place in range(cliques.uses_begin[node], cliques.uses_begin[node + 1]):
             if _reaches(cliques, cliques.uses[place], step):
                 for state in range(size):
                     by_use[cliques.uses[place], state] -= belief[state]
+    return kept
 
 
 @lean_kernel
 def _read(
     unary: Floats, edges: Edges, arcs: Arcs, cliques: Cliques, messages: _Messages, states: Indices
 ) -> float:
-    """After a backward pass: choose the states in order, and return the bound."""
-    by_arc, by_use, _, belief, incoming, _ = messages
+    """After a backward pass: choose the states in order, and return the wide tables' least costs."""
+    by_edge, by_use, _, belief, incoming, _ = messages
     bound = 0.0
     for node in range(len(states)):
-        size, least, lowest = edges.sizes[node], np.inf, np.inf
+        size, lowest = edges.sizes[node], np.inf
         uses = cliques.uses[cliques.uses_begin[node] : cliques.uses_begin[node + 1]]
         for state in range(size):
-            cost = belief[state] = unary[node, state]
-            scale = 0.0
-            for arc in range(arcs.begin[node], arcs.begin[node + 1]):
-                cost += by_arc[arc, state]
-                scale += abs(by_arc[arc, state])
-            for use in uses:
-                cost += by_use[use, state]
-                scale += abs(by_use[use, state])
-            least = min(least, cost - _ROUNDING * scale)
-        bound += least
+            belief[state] = unary[node, state]
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
             head = arcs.head[arc]
             weight, start, own, other = arc_table(edges, arcs.end[arc])
-            # The backward pass left each edge with a least cost of 0.
             for state in range(size):
                 if head < node:
                     belief[state] += (
                         weight * edges.costs[start + own * state + other * states[head]]
                     )
                 else:
-                    belief[state] += by_arc[arc, state]
+                    belief[state] += by_edge[arcs.end[arc] >> 1, state]
         for use in uses:
             if use == cliques.begin[cliques.table[use]]:
                 _across_clique(edges, cliques, messages, use, states, as_int(0))
