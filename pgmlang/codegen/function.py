@@ -52,13 +52,18 @@ class Function:
 
     @cached_property
     def _address(self) -> int:
-        from pgmlang.base.jit import compile_kernel
+        return address_of(self.module.kernel(NAME, compiled=True))
 
-        dispatcher: Any = compile_kernel(self.module.kernel(NAME, compiled=True))
-        signature = native_signature()
-        dispatcher.compile(signature)
-        made = dispatcher.overloads[signature.args]
-        return int(made.library.get_pointer_to_function(made.fndesc.llvm_func_name))
+
+def address_of(function: Kernel[..., float]) -> int:
+    """Of the machine code for a kernel that takes what a generated function does."""
+    from pgmlang.base.jit import compile_kernel
+
+    dispatcher: Any = compile_kernel(function)
+    signature = native_signature()
+    dispatcher.compile(signature)
+    made = dispatcher.overloads[signature.args]
+    return int(made.library.get_pointer_to_function(made.fndesc.llvm_func_name))
 
 
 def drive(driver: Kernel[..., R], work: float, *arguments: Any) -> R:

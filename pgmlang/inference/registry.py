@@ -11,6 +11,7 @@ from pgmlang.inference import (
     filters,
     gaussian,
     gibbs,
+    hybrid,
     learning,
     messages,
     nonlinear,
@@ -43,6 +44,7 @@ DEFAULTS: Records = (
     *gaussian.DEFAULTS,
     *expectation.DEFAULTS,
     *variational.DEFAULTS,
+    *hybrid.DEFAULTS,
     *gibbs.DEFAULTS,
     *sampling.DEFAULTS,
 )
@@ -59,6 +61,7 @@ ALGORITHMS: Records = (
     *variational.APPROXIMATE,
     *optimisation.APPROXIMATE,
     *particles.APPROXIMATE,
+    *hybrid.APPROXIMATE,
     *gibbs.APPROXIMATE,
     *sampling.APPROXIMATE,
     *learning.DEFAULTS,

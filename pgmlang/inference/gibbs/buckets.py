@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints, join, starts_of
+from pgmlang.base.kernel import kernel_with
 from pgmlang.codegen.elementary import exp
 from pgmlang.codegen.variates import categorical
 from pgmlang.graph.tables import Scopes, strides_in
@@ -85,9 +86,7 @@ def draw_blocks(ints: Ints, logs: Floats, positions: Floats, stream: Array, stal
     Unless they are `stale`, the messages of the last call serve again.
     """
     block_start, order, sizes = part(ints, 0), part(ints, 1), part(ints, 2)
-    held_start, held, own_strides = part(ints, 3), part(ints, 4), part(ints, 5)
-    scope_start, members, strides = part(ints, 6), part(ints, 7), part(ints, 8)
-    value_start = part(ints, 9)
+    scope_start, value_start = part(ints, 6), part(ints, 9)
     first_message, weights = len(scope_start) - 1 - len(order), logs[value_start[-1] :]
     for block in range(len(block_start) - 1):
         first, last = block_start[block], block_start[block + 1]
@@ -100,25 +99,91 @@ def draw_blocks(ints: Ints, logs: Floats, positions: Floats, stream: Array, stal
             if forwards and scope_start[message] == scope_start[message + 1]:
                 continue
             for entry in range(value_start[message], value_start[message + 1]):
-                for state in range(size):
-                    weights[state] = 0.0
-                for term in range(held_start[step], held_start[step + 1]):
-                    at = value_start[held[term]]
-                    for use in range(scope_start[held[term]], scope_start[held[term] + 1]):
-                        at += strides[use] * int(positions[members[use]])
-                    for state in range(size):
-                        weights[state] += logs[at + state * own_strides[term]]
-                top, total = exponentiate(weights, size)
+                top, total = _weigh(ints, logs, positions, step, weights)
                 if not forwards:
                     positions[order[step]] = categorical(stream, weights, size) if total else 0
                     break
                 logs[entry] = top + np.log(total)
-                # The separator's positions count like an odometer, and end where they began.
-                for use in range(scope_start[message + 1] - 1, scope_start[message] - 1, -1):
-                    positions[members[use]] += 1.0
-                    if positions[members[use]] < sizes[members[use]]:
-                        break
-                    positions[members[use]] = 0.0
+                _advance(ints, positions, message)
+
+
+@move_kernel
+def sum_buckets(
+    ints: Ints,
+    logs: Floats,
+    positions: Floats,
+    backwards: bool,
+    shares: Floats,
+    probs: Floats,
+    first_prob: Ints,
+) -> float:
+    """The log weight of the only block, whose `positions` are 0.
+
+    A second call, `backwards`, adds to `shares` the probability of each entry of each table, and
+    to `probs` those of each node's states.
+    """
+    order, sizes, held_start, held = part(ints, 1), part(ints, 2), part(ints, 3), part(ints, 4)
+    own_strides, scope_start, value_start = part(ints, 5), part(ints, 6), part(ints, 9)
+    first_message, weights = len(scope_start) - 1 - len(order), logs[value_start[-1] :]
+    log_weight = 0.0
+    for turn in range(len(order)):
+        step = len(order) - 1 - turn if backwards else turn
+        node, message = order[step], first_message + step
+        is_root = scope_start[message] == scope_start[message + 1]
+        for entry in range(value_start[message], value_start[message + 1]):
+            top, total = _weigh(ints, logs, positions, step, weights)
+            if not backwards:
+                logs[entry] = top + np.log(total)
+                log_weight += logs[entry] if is_root else 0.0
+            elif total:
+                for state in range(sizes[node]):
+                    weights[state] *= (1.0 if is_root else shares[entry]) / total
+                    probs[first_prob[node] + state] += weights[state]
+                for term in range(held_start[step], held_start[step + 1]):
+                    at = _first_entry(ints, positions, held[term])
+                    for state in range(sizes[node]):
+                        shares[at + state * own_strides[term]] += weights[state]
+            _advance(ints, positions, message)
+    return log_weight
+
+
+_inlined = kernel_with(no_cpython_wrapper=True, _nrt=False, forceinline=True)
+
+
+@_inlined
+def _first_entry(ints: Ints, positions: Floats, table: int) -> int:
+    scope_start, members, strides = part(ints, 6), part(ints, 7), part(ints, 8)
+    at: int = part(ints, 9)[table]
+    for use in range(scope_start[table], scope_start[table + 1]):
+        at += strides[use] * int(positions[members[use]])
+    return at
+
+
+@_inlined
+def _weigh(
+    ints: Ints, logs: Floats, positions: Floats, step: int, weights: Floats
+) -> tuple[float, float]:
+    """The weights of the states of one step's node, as `exponentiate` leaves them."""
+    held_start, held, own_strides = part(ints, 3), part(ints, 4), part(ints, 5)
+    size = part(ints, 2)[part(ints, 1)[step]]
+    for state in range(size):
+        weights[state] = 0.0
+    for term in range(held_start[step], held_start[step + 1]):
+        at = _first_entry(ints, positions, held[term])
+        for state in range(size):
+            weights[state] += logs[at + state * own_strides[term]]
+    return exponentiate(weights, size)
+
+
+@_inlined
+def _advance(ints: Ints, positions: Floats, message: int) -> None:
+    """A separator's positions count like an odometer, and end where they began."""
+    sizes, scope_start, members = part(ints, 2), part(ints, 6), part(ints, 7)
+    for use in range(scope_start[message + 1] - 1, scope_start[message] - 1, -1):
+        positions[members[use]] += 1.0
+        if positions[members[use]] < sizes[members[use]]:
+            break
+        positions[members[use]] = 0.0
 
 
 @move_kernel

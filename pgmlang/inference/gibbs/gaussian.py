@@ -19,9 +19,10 @@ from pgmlang.codegen.natives import invoke
 from pgmlang.codegen.variates import normal
 from pgmlang.codegen.writer import Writer
 from pgmlang.distributions.exponential import SQUARE, VALUE
-from pgmlang.expr.build import apply, gather, loop_over, select
+from pgmlang.expr.affine import box_of
+from pgmlang.expr.build import apply, constant, gather, loop_over, reduce, select
 from pgmlang.expr.evaluate import Rows
-from pgmlang.expr.nodes import Expr, Plate, Symbol
+from pgmlang.expr.nodes import Expr, Loop, Plate, Symbol
 from pgmlang.graph.tables import Scopes
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.gaussian.sparse.cliques import CliqueTree
@@ -31,7 +32,7 @@ from pgmlang.inference.gibbs.scatter import MOST_ROWS, Scatter, flat_position, r
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
 from pgmlang.structure.tree import tree_of
 from pgmlang.views.conjugate.polynomials import NotConjugate
-from pgmlang.views.conjugate.reading import Indices, alike
+from pgmlang.views.conjugate.reading import Indices, alike, is_operation
 from pgmlang.views.conjugate.view import ConjugateView
 
 _ALWAYS_AFFORDABLE = 2e5  # operations in a factorisation
@@ -71,7 +72,7 @@ def products_of(view: ConjugateView, variables: Sequence[Variable]) -> list[Prod
                 yield from expand(Product(plate, monomial.coefficient, reads), left)
             product = Product(product.plate, form.offset, product.reads)
         if product.reads:
-            yield _ungated(product)
+            yield _summed_over_data(_ungated(product))
 
     statements = dict.fromkeys(s for variable in variables for s in view.statements(variable))
     roots = (Product(statement.plate, view.log_weights[statement], ()) for statement in statements)
@@ -100,6 +101,32 @@ def _ungated(product: Product) -> Product:
     return Product(plate, coefficient, reads)
 
 
+def _summed_over_data(product: Product) -> Product:
+    """Without the loops on which only data depend, as in `used[j] * used[k] * X'X[j, k]`."""
+    factors, box = _factors(product.coefficient), box_of(product.plate)
+    unknown = [factor for factor in factors if factor.random]
+    if box is None or not any(factor.free for factor in unknown):
+        return product
+    indices = [index for _, own in product.reads for index in own]
+    needed = {symbol for node in (*unknown, *indices) for symbol in node.free}
+    loops = [Loop(s, constant(steps.start), constant(steps.stop)) for s, steps in box.items()]
+    inner = tuple(loop for loop in loops if loop.symbol not in needed)
+    if not inner:
+        return product
+    data = reduce("sum", inner, apply("mul", 1.0, *(f for f in factors if not f.random)))
+    outer = tuple(loop for loop in loops if loop.symbol in needed)
+    return Product(outer, apply("mul", data, *unknown), product.reads)
+
+
+def _factors(node: Expr) -> list[Expr]:
+    if not node.random or not is_operation(node, "mul", "neg", "div"):
+        return [node]
+    if is_operation(node, "div"):
+        return [*_factors(node.children[0]), 1.0 / node.children[1]]
+    sign = [constant(-1.0)] * is_operation(node, "neg")
+    return [*sign, *(factor for child in node.children for factor in _factors(child))]
+
+
 @dataclass(eq=False)
 class JointGaussian(Block):
     """`function` fills each column of the lower triangle, and then the linear coefficients."""
@@ -108,6 +135,7 @@ class JointGaussian(Block):
     function: Function
     columns: Scopes  # of the factor: a position in the order, and the later ones below it
     elements: Ints  # in the order of elimination
+    scatter: Scatter
     algorithm = "gibbs"
 
     def __post_init__(self) -> None:
@@ -163,7 +191,7 @@ def joint_gaussian(
             )
     writer = Writer()
     scatter.write(writer, writer.window("result", 0, (scatter.size,)))
-    return JointGaussian(reason, writer.finish(), columns, elements[order])
+    return JointGaussian(reason, writer.finish(), columns, elements[order], scatter)
 
 
 def _ids(rows: Rows, read: Read) -> Ints:
@@ -191,7 +219,7 @@ def _pattern(count: int, edges: Ints) -> tuple[Ints, Scopes] | None:
 
 
 @kernel_with(no_cpython_wrapper=True, _nrt=False, fastmath={"contract"})
-def _eliminate(start: Ints, below: Ints, values: Floats, linear: Floats) -> None:
+def eliminate(start: Ints, below: Ints, values: Floats, linear: Floats) -> None:
     """Each column becomes a node's precision given the later nodes, and its weights on them."""
     for node in range(len(linear)):
         first, last = start[node], start[node + 1]
@@ -224,7 +252,7 @@ def _draw(
     filled = len(below) + len(elements)
     values, linear = memory[: len(below)], memory[len(below) : filled]
     invoke(function_at(functions, 0), state, memory, memory, memory[filled:], stream, 0)
-    _eliminate(start, below, values, linear)
+    eliminate(start, below, values, linear)
     for node in range(len(elements) - 1, -1, -1):
         precision = values[start[node]]
         value = (linear[node] + normal(stream) * np.sqrt(precision)) / precision

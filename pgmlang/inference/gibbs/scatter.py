@@ -172,6 +172,15 @@ class Scatter:
         self._shared.append(shared)
         return len(self._shared) - 1
 
+    def additions(self) -> list[Addition]:
+        """All that is added, with the data summed as far as they can be."""
+        found = [addition for additions in self._loops.values() for addition in additions]
+        for which, slots, amounts in self._summed:
+            entry = Symbol("", len(slots))
+            amount = column(amounts, entry) * self._shared[which[0]]
+            found.append(Addition((loop_over(entry),), column(slots, entry), amount))
+        return found
+
     def write(self, writer: Writer, target: Random, guarded: bool = False) -> None:
         """If `guarded`, an amount that has a fault is -inf."""
         with writer.stage():
@@ -200,7 +209,7 @@ class Scatter:
         amount = listing(np.bincount(merged, np.concatenate(amounts)))
         amount *= gather(shared, [listing(pairs // self.size)])
         with writer.stage(), writer.rows((loop_over(entry),)):
-            _increase(writer, target, listing(pairs % self.size), amount)
+            increase(writer, target, listing(pairs % self.size), amount)
 
 
 def _write_loop(
@@ -216,13 +225,13 @@ def _write_loop(
             if total:
                 writer.emit(f"{total.text} += {writer.cast(writer.value(amount), 'real').text}")
             else:
-                _increase(writer, target, substitute(slot, columns), amount)
+                increase(writer, target, substitute(slot, columns), amount)
     for addition, total in zip(additions, totals, strict=True):
         if total:
-            _increase(writer, target, addition.slot, writer.held(total))
+            increase(writer, target, addition.slot, writer.held(total))
 
 
-def _increase(writer: Writer, target: Random, slot: Expr, amount: Expr) -> None:
+def increase(writer: Writer, target: Random, slot: Expr, amount: Expr) -> None:
     value = writer.cast(writer.value(amount), "real")
     cell = writer.array(gather(target, [slot]))
     writer.emit(f"{cell.array}[{cell.offset.text}] += {value.text}")

@@ -31,7 +31,7 @@ _BEARABLE = 50  # entries in the blocks that zeros call for, to each step of a s
 _ALWAYS_BEARABLE = 300_000
 
 
-class _Nodes:
+class Nodes:
     """The problem's own factors, over its elements numbered from 0."""
 
     def __init__(self, problem: FiniteProblem) -> None:
@@ -55,7 +55,7 @@ class _Nodes:
 
 
 @dataclass
-class _Scheme:
+class Scheme:
     """How to sample for one set of free nodes."""
 
     reason: str
@@ -64,57 +64,57 @@ class _Scheme:
     safe: Ints | None = None  # where not negative, the state that a node must start in
 
 
-def _gibbs(nodes: _Nodes, free: Bools) -> _Scheme | str:
+def _gibbs(nodes: Nodes, free: Bools) -> Scheme | str:
     tables = nodes.tables
     entries = tables.scopes.entries(tables.sizes).sum() + tables.sizes.sum()
     if free.any() and (whole := nodes.buckets(free - 1, _NEARLY_A_TREE * entries)):
         block = Tied(whole, tables.logs, alone=True)
         reason = "it is nearly a tree, so it is drawn whole by filtering forwards and sampling back"
-        return _Scheme(reason, lambda _: [block], block)
+        return Scheme(reason, lambda _: [block], block)
     if len(nodes.field.unary) == 2 and isinstance(potts := potts_of(nodes.field), Potts):
-        return _Scheme(Spins.reason, lambda field: [Spins(potts.clamped(field))])
-    return _site_by_site(Sites, nodes, free)
+        return Scheme(Spins.reason, lambda field: [Spins(potts.clamped(field))])
+    return site_by_site(Sites, nodes, free)
 
 
-def _site_by_site(sweep: type[Sites], nodes: _Nodes, free: Bools) -> _Scheme | str:
+def site_by_site(sweep: type[Sites], nodes: Nodes, free: Bools) -> Scheme | str:
     work, logs = nodes.field.work, nodes.tables.logs
     if not free.any():
-        return _Scheme("everything is observed", lambda _: [])
+        return Scheme("everything is observed", lambda _: [])
     if not nodes.field.couplings.hard:
-        return _Scheme(sweep.reason, lambda field: [sweep(field)])
+        return Scheme(sweep.reason, lambda field: [sweep(field)])
     ties, limit = ties_of(nodes.tables, free), _ALWAYS_BEARABLE + _BEARABLE * work
     needy = np.isin(ties.group, ties.group[(ties.safe < 0) & (ties.group >= 0)])
     for drawn in (ties.group >= 0, needy):
         safe = np.where((ties.group >= 0) & ~drawn, ties.safe, -1)
         if not drawn.any():
-            return _Scheme(sweep.reason, lambda field: [sweep(field)], None, safe)
+            return Scheme(sweep.reason, lambda field: [sweep(field)], None, safe)
         if buckets := nodes.buckets(np.where(drawn, ties.group, -1), limit):
             tied = Tied(buckets, logs)
             reason = f"{sweep.reason}, and {drawn.sum():,} that zeros tie are drawn in blocks"
-            return _Scheme(reason, lambda field: [sweep(field), tied], tied, safe)  # noqa: B023
+            return Scheme(reason, lambda field: [sweep(field), tied], tied, safe)  # noqa: B023
     return (
         f"hard constraints or determinism tie {needy.sum():,} variables, too many to draw "
         "together, and changing one at a time may never reach some states"
     )
 
 
-def _swendsen_wang(nodes: _Nodes, free: Bools) -> _Scheme | str:
+def _swendsen_wang(nodes: Nodes, free: Bools) -> Scheme | str:
     potts = potts_of(nodes.field)
     if isinstance(potts, str):
         return potts
     if ((potts.coupling < 0) & (potts.sizes[potts.first] > 2)).any():
         return "one of its Potts terms favours neighbours that differ"
 
-    return _Scheme(Clusters.reason, lambda field: [Clusters(potts.clamped(field))])
+    return Scheme(Clusters.reason, lambda field: [Clusters(potts.clamped(field))])
 
 
-Planner = Callable[[_Nodes, Bools], _Scheme | str]
+Planner = Callable[[Nodes, Bools], Scheme | str]
 
 
-class _Step:
+class TablesStep:
     def __init__(self, problem: FiniteProblem, request: Request, plan: Planner) -> None:
         self.problem, self.options, self._plan = problem, request.options, plan
-        self.nodes = nodes = _Nodes(problem)
+        self.nodes = nodes = Nodes(problem)
         self._usual = np.isin(nodes.elements, problem.free)
         self._usual_scheme = self._planned(self._usual)
         steps = sum(block.steps for block in self._usual_scheme.blocks(nodes.field))
@@ -123,7 +123,7 @@ class _Step:
         seconds = _SECONDS_PER_STEP * steps * sweeps
         self.estimate = Estimate(self._usual_scheme.reason, seconds, held, "sampled")
 
-    def _planned(self, free: Bools) -> _Scheme:
+    def _planned(self, free: Bools) -> Scheme:
         scheme = self._plan(self.nodes, free)
         if isinstance(scheme, str):
             raise NotApplicable(scheme)
@@ -180,7 +180,7 @@ def _spaced(summary: Summary, count: int) -> Floats:
     return summary.trace[:, chosen].T
 
 
-def _start(field: Field, scheme: _Scheme, generator: np.random.Generator) -> Floats:
+def _start(field: Field, scheme: Scheme, generator: np.random.Generator) -> Floats:
     """A state that has positive weight, unless none has."""
     states = (generator.random(field.unary.shape) + (field.unary < np.inf)).argmax(axis=0)
     if scheme.safe is not None:
@@ -197,20 +197,20 @@ def _draw_once(ints: Ints, logs: Floats, state: Floats, stream: Array) -> None:
     draw_blocks(ints, logs, state, stream, True)
 
 
-def _proposal(problem: FiniteProblem, request: Request, plan: Planner) -> _Step | str:
+def proposal(problem: FiniteProblem, request: Request, plan: Planner) -> TablesStep | str:
     try:
-        return _Step(problem, request, plan)
+        return TablesStep(problem, request, plan)
     except NotApplicable as refusal:
         return refusal.message
 
 
-def propose_gibbs(problem: FiniteProblem, request: Request) -> _Step | str:
-    return _proposal(problem, request, _gibbs)
+def propose_gibbs(problem: FiniteProblem, request: Request) -> TablesStep | str:
+    return proposal(problem, request, _gibbs)
 
 
-def propose_metropolis(problem: FiniteProblem, request: Request) -> _Step | str:
-    return _proposal(problem, request, partial(_site_by_site, MetropolisSites))
+def propose_metropolis(problem: FiniteProblem, request: Request) -> TablesStep | str:
+    return proposal(problem, request, partial(site_by_site, MetropolisSites))
 
 
-def propose_swendsen_wang(problem: FiniteProblem, request: Request) -> _Step | str:
-    return _proposal(problem, request, _swendsen_wang)
+def propose_swendsen_wang(problem: FiniteProblem, request: Request) -> TablesStep | str:
+    return proposal(problem, request, _swendsen_wang)

@@ -18,7 +18,7 @@ from pgmlang.graph.tables import Scopes
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.gibbs.buckets import Buckets, buckets_of, draw_blocks
 from pgmlang.inference.gibbs.packing import packed, part
-from pgmlang.inference.gibbs.scatter import flat_position, listed
+from pgmlang.inference.gibbs.scatter import Addition, flat_position, listed
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
 from pgmlang.views.conjugate.view import ConjugateView, places_of, state_number, with_element
 
@@ -36,6 +36,7 @@ class FiniteTree(Block):
     variables: Sequence[Variable]
     buckets: Buckets
     stored: int
+    entries: list[Addition]  # the log weights in the tables
     algorithm = "gibbs"
 
     def __post_init__(self) -> None:
@@ -67,7 +68,7 @@ def finite_tree(
     lengths = np.array([variable.size for variable in variables])
     first_node = dict(zip(variables, starts_of(lengths).tolist(), strict=False))
     writer, stored = Writer(), 0
-    scopes, value_starts = [Scopes.of([])], []
+    scopes, value_starts, entries = [Scopes.of([])], [], []
     for statement in dict.fromkeys(s for variable in variables for s in view.statements(variable)):
         weight, rows = view.log_weights[statement], Rows().expand(statement.plate)
         places = [(v, place) for v in variables for place in places_of(v, weight)]
@@ -88,16 +89,20 @@ def finite_tree(
             weight = with_element(weight, variable, place, state_number(variable, state))
         row, columns = listed(statement.plate, rows, np.arange(rows.count))
         tables = writer.window("result", stored, (rows.count, *shape))
-        with writer.stage(), writer.rows(tuple(map(loop_over, (row, *states)))):
-            writer.assign(
-                gather(tables, [row, *states]), writer.guarded(substitute(weight, columns))
-            )
+        plate, weight = tuple(map(loop_over, (row, *states))), substitute(weight, columns)
+        entries.append(Addition(plate, flat_position([row, *states], tables.shape, stored), weight))
+        with writer.stage(), writer.rows(plate):
+            writer.assign(gather(tables, [row, *states]), writer.guarded(weight))
         stored += size * rows.count
     sizes = np.array([len(variable.domain.states) for variable in variables]).repeat(lengths)
     block_of = free[join([variable.ids.ravel() for variable in variables])] - 1
     limit = _CLIQUES_TO_TABLES * (stored + sizes.sum()) + 1000
     buckets = buckets_of(sizes, Scopes.joined(scopes), join(value_starts), stored, block_of, limit)
-    return FiniteTree(reason, writer.finish(), variables, buckets, stored) if buckets else None
+    return (
+        FiniteTree(reason, writer.finish(), variables, buckets, stored, entries)
+        if buckets
+        else None
+    )
 
 
 @move_kernel

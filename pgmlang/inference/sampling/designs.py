@@ -68,9 +68,9 @@ def _best_mix(posterior: Posterior) -> Sweep:
 
 def _with_gradients(posterior: Posterior) -> Sweep:
     sweep = _hamiltonian(posterior, _SUMMED_BY_DEFAULT)
-    walled = _smooth(posterior) & _scalars(posterior) & _constrained(posterior)
+    walled = smooth_elements(posterior) & _scalars(posterior) & constrained(posterior)
     if walled.sum() > _WALLS_BORNE:
-        sweep.blocks = [*sweep.blocks, *_one_by_one(sweep.posterior, walled)]
+        sweep.blocks = [*sweep.blocks, *one_by_one(sweep.posterior, walled)]
     return sweep
 
 
@@ -103,15 +103,15 @@ def _conjugate(posterior: Posterior) -> list[Block] | None:
 
 def _hamiltonian(posterior: Posterior, most_states: int) -> Sweep:
     """NUTS where the density is smooth, once the finite variables that can be are summed out."""
-    smooth = _smooth(posterior)
+    smooth = smooth_elements(posterior)
     if not smooth.any():
-        return Sweep(posterior, _one_by_one(posterior, posterior.free))
+        return Sweep(posterior, one_by_one(posterior, posterior.free))
     posterior, summed = summed_out(posterior, most_states, posterior.free)
-    blocks = [Nuts(posterior, smooth), *_one_by_one(posterior, posterior.free & ~smooth)]
+    blocks = [Nuts(posterior, smooth), *one_by_one(posterior, posterior.free & ~smooth)]
     return Sweep(posterior, blocks, summed or None)
 
 
-def _one_by_one(posterior: Posterior, chosen: Bools) -> list[Block]:
+def one_by_one(posterior: Posterior, chosen: Bools) -> list[Block]:
     if not chosen.any():
         return []
     if (chosen & _counted(posterior)).any():
@@ -124,7 +124,7 @@ def _one_by_one(posterior: Posterior, chosen: Bools) -> list[Block]:
 
 def _stepwise(posterior: Posterior, chosen: Bools) -> list[Block]:
     """Where pairs too leave states cut off, the chains' different starts will show it."""
-    tied = chosen & ~posterior.continuous & (_constrained(posterior) | _counted(posterior))
+    tied = chosen & ~posterior.continuous & (constrained(posterior) | _counted(posterior))
     pairs = [PairMetropolis(posterior, tied)] if tied.sum() > 1 else []
     return [SiteMetropolis(posterior, chosen), *pairs] if chosen.any() else []
 
@@ -148,7 +148,7 @@ def _counted(posterior: Posterior) -> Bools:
     return elements_defined(posterior.graph, (d for d in draws if d.law.discrete and d.law.shape))
 
 
-def _constrained(posterior: Posterior) -> Bools:
+def constrained(posterior: Posterior) -> Bools:
     """The elements of the variables that a `require` or an observed definition depends on."""
     graph = posterior.graph
     hard = [
@@ -160,7 +160,7 @@ def _constrained(posterior: Posterior) -> Bools:
     return _behind(posterior, hard)
 
 
-def _smooth(posterior: Posterior) -> Bools:
+def smooth_elements(posterior: Posterior) -> Bools:
     """The continuous elements, less the scalars at which the density jumps."""
     roots = (root for family in posterior.graph.families for root in _written(family))
     nodes = (node for root in roots for node in _unchecked(root))

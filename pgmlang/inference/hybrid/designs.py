@@ -1,0 +1,205 @@
+"""The sweep for a split, and which split to take: when asked to collapse, and unasked."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.errors import NotApplicable, OptionError, listing, near_miss
+from pgmlang.graph.answers import Answer, Marginals
+from pgmlang.graph.variables import Variable
+from pgmlang.inference.algorithm import Deferral, Request
+from pgmlang.inference.context import Context
+from pgmlang.inference.gibbs.blocking import Blocking
+from pgmlang.inference.hybrid.averages import Averages
+from pgmlang.inference.hybrid.counts import collapsed_sweep
+from pgmlang.inference.hybrid.gradients import CollapsedNuts
+from pgmlang.inference.hybrid.splits import Split, Splitter
+from pgmlang.inference.hybrid.switches import Switches
+from pgmlang.inference.problem import Problem, Step
+from pgmlang.inference.sampling.blocks import Block, Generated
+from pgmlang.inference.sampling.designs import constrained, one_by_one, smooth_elements
+from pgmlang.inference.sampling.posterior import Posterior
+from pgmlang.inference.sampling.step import ChainStep, Sweep, chain_step
+
+_FEW_LABELS = 500  # up to here, a collapsed sweep costs less than a trajectory over summed labels
+_MANY_COORDINATES = 200
+_LONG_CHAIN = 30
+_FEW_PARAMETERS = 30
+_MOST_SECONDS = 30.0  # for the first draws, when nobody asked to collapse
+_NOTHING = "no part of it is conjugate, Gaussian or a finite chain once the rest is sampled"
+
+Choice = Callable[[Splitter], Split]
+
+
+@dataclass
+class _Collapsed(Sweep):
+    averages: Averages | None = None
+
+
+def propose_collapsed(problem: Problem, request: Request) -> Step | str:
+    if _is_finite(problem):
+        return Deferral("a finite model is sampled through its tables")
+    return _step(problem, request, _largest)
+
+
+def propose_hmc(problem: Problem, request: Request) -> Step | str:
+    if _is_finite(problem):
+        return Deferral("it has no continuous unknown")
+    if not request.options["sample"]:
+        step = _step(problem, request, _hidden_chain)
+        return Deferral(step) if isinstance(step, str) else step
+    if isinstance(step := _step(problem, request, _largest_integral), str):
+        raise NotApplicable(f"hmc cannot answer {problem.query.text}: {step}", problem.query.span)
+    return step
+
+
+def propose_default(problem: Problem, request: Request) -> Step | str:
+    if _is_finite(problem):
+        return Deferral("every variable is finite")
+    step = _step(problem, request, _paying)
+    if isinstance(step, str) or step.estimate.seconds > min(_MOST_SECONDS, request.seconds_to_beat):
+        return Deferral("integrating a part of it out would not repay its cost")
+    return step
+
+
+def _is_finite(problem: Problem) -> bool:
+    graph, unknown = problem.core
+    hidden = graph.variables_among(np.flatnonzero(unknown))
+    return all(v.domain.finite or v.role == "deterministic" for v in hidden)
+
+
+def _largest(splitter: Splitter) -> Split:
+    return _most_integrated(splitter, list(splitter.all()))
+
+
+def _largest_integral(splitter: Splitter) -> Split:
+    return _most_integrated(splitter, list(filter(None, [splitter.gaussian(), splitter.finite()])))
+
+
+def _most_integrated(splitter: Splitter, splits: Sequence[Split]) -> Split:
+    """Continuous unknowns come first: it is they that pin the finite ones where they are."""
+    if not splits:
+        raise NotApplicable(_NOTHING)
+    whole = [split for split in splits if set(split.integrated) == set(splitter.candidates)]
+    continuous = splitter.posterior.continuous
+    return max(whole or splits, key=lambda s: (splitter.elements(s.integrated) & continuous).sum())
+
+
+def _hidden_chain(splitter: Splitter) -> Split:
+    """A long chain under a few continuous parameters, to which it is too tightly coupled."""
+    lengths = {v: splitter.free[v.ids].sum() for v in splitter.unknowns}
+    short = sum(length for length in lengths.values() if length < _LONG_CHAIN)
+    if 0 < short <= _FEW_PARAMETERS:
+        for variable in (v for v, length in lengths.items() if length >= _LONG_CHAIN):
+            if splitter.is_chained(variable):
+                split = splitter.finite() if variable.domain.finite else splitter.gaussian()
+                if split and all(
+                    v in split.integrated for v, n in lengths.items() if n >= _LONG_CHAIN
+                ):
+                    smooth = smooth_elements(splitter.posterior)
+                    if split.sampled and smooth[splitter.elements(split.sampled)].all():
+                        return split
+    raise NotApplicable("it has no long hidden chain under a few continuous parameters")
+
+
+def _paying(splitter: Splitter) -> Split:
+    """The split whose fall in variance outweighs its cost, by the shape of the model."""
+    posterior = splitter.posterior
+    finite = [variable for variable in splitter.unknowns if variable.domain.finite]
+    if not finite:
+        return _hidden_chain(splitter)
+    if (constrained(posterior) & splitter.elements(finite)).any():
+        raise NotApplicable("constraints tie its finite variables")
+    split = splitter.conjugate()
+    if split and len(split.integrated) + len(split.sampled) == len(splitter.unknowns):
+        few = splitter.elements(finite).sum() <= _FEW_LABELS
+        wide = posterior.continuous.sum() > _MANY_COORDINATES
+        if (few or wide) and not any(map(splitter.is_chained, finite)):
+            return split
+    split = splitter.gaussian() if any(map(splitter.selects, finite)) else None
+    if split and any(map(splitter.selects, split.sampled)):
+        return split
+    return _hidden_chain(splitter)
+
+
+def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
+    names = request.options.get("sample")
+    kept = [_variable(problem, name) for name in names or ()]
+
+    def design(posterior: Posterior) -> Sweep:
+        splitter = Splitter(posterior, kept)
+        split = choose(splitter)
+        if names and (left := [v for v in splitter.candidates if v not in split.integrated]):
+            stuck = listing([variable.name for variable in left])
+            raise NotApplicable(
+                f"{stuck} cannot be integrated given {listing(names)}; sample it too"
+            )
+        return _sweep(problem, splitter, split)
+
+    step = chain_step(problem, request, design)
+    if isinstance(step, ChainStep) and isinstance(sweep := step.sampler.sweep, _Collapsed):
+        return _Averaged(step, sweep.averages) if sweep.averages else step
+    return step
+
+
+def _variable(problem: Problem, name: object) -> Variable:
+    hidden = {v.name: v for v in problem.graph.variables if v.role != "deterministic"}
+    if not isinstance(name, str) or name not in hidden:
+        span = problem.query.using and problem.query.using.span
+        hint = near_miss(str(name), hidden) or "write sample = [name, ...]"
+        raise OptionError(f"cannot sample '{name}', which is no variable with a `~`", span, hint)
+    return hidden[name]
+
+
+def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
+    """The collapsed moves end by drawing what they integrated, so any other move may follow."""
+    posterior, integrated = splitter.posterior, splitter.elements(split.integrated)
+    moved = splitter.elements(split.sampled)
+    names, blocks = posterior.names(integrated), list[Block]()
+    asked = problem.query.question == "marginal" and integrated[problem.targets.elements].any()
+    if integral := split.integral:
+        listed = moved & posterior.graph.elements_where(lambda variable: variable.domain.finite)
+        smooth = moved & smooth_elements(posterior)
+        moved = listed | smooth
+        blocks += [Switches(posterior, integral, listed)] if listed.any() else []
+        blocks += [CollapsedNuts(posterior, integral, smooth)] if smooth.any() else []
+        blocks.append(replace(integral.block, reason=f"{names} integrated out {integral.method}"))
+        blocks[-1].algorithm = "" if moved.any() else "collapsed_gibbs"
+        averages = Averages.of_integral(integral) if asked else None
+    else:
+        function = collapsed_sweep(splitter.view, split.sampled, split.integrated, posterior.free)
+        reason = f"{posterior.names(moved)} one at a time, with {names} integrated out as conjugate"
+        blocks.append(Generated("collapsed_gibbs", reason, function))
+        conditionals = list(map(splitter.view.conditional, split.integrated))
+        averages = Averages.of_conjugates(conditionals, posterior.free) if asked else None
+    for settling in Blocking(posterior.view, np.zeros_like(moved)).settling():
+        blocks.append(settling)
+        settling.algorithm = ""
+    tied = moved & constrained(posterior)
+    blocks += one_by_one(posterior, posterior.free & ~integrated & ~moved | tied)
+    return _Collapsed(posterior, blocks, [v.name for v in split.integrated], averages=averages)
+
+
+class _Averaged(Step):
+    """Chains that also average the conditionals of what they integrate."""
+
+    def __init__(self, chains: ChainStep, averages: Averages) -> None:
+        self.chains, self.averages, self.estimate = chains, averages, chains.estimate
+
+    def elements(self) -> Ints:
+        return self.chains.elements()
+
+    def run(self, numbers: Floats, context: Context) -> Answer:
+        chains, averages = copy(self.chains), self.averages.for_one_run()
+        chains.sampler = copy(chains.sampler)
+        chains.sampler.blocks = [*chains.sampler.blocks, averages]
+        answer = chains.run(numbers, context)
+        drawn, free = answer.marginals, chains.sampler.posterior.free
+        answer.marginals = Marginals(
+            lambda: chains.problem.reported,
+            lambda target: averages.improve(target, drawn[target.name], free),
+        )
+        return answer

@@ -1,0 +1,94 @@
+"""Moves finite elements under the density that is left once an integral is taken."""
+
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.arrays import Array, Bools, Floats, Ints
+from pgmlang.codegen.natives import invoke
+from pgmlang.codegen.variates import uniform
+from pgmlang.inference.gibbs.packing import packed, part
+from pgmlang.inference.hybrid.integrals import Integral, clear, log_integral
+from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
+from pgmlang.inference.sampling.posterior import Posterior
+from pgmlang.inference.sampling.sites import Sites, listed_state, stepped_state
+from pgmlang.views.density.view import DensityView
+
+_FEW_STATES = 8
+
+
+class Switches(Block):
+    """Each element is offered another state, and then an exchange with one of its own variable.
+
+    The integral's block must follow, since this leaves the integrated variables stale.
+    """
+
+    algorithm = "collapsed_gibbs"
+
+    def __init__(self, posterior: Posterior, integral: Integral, chosen: Bools) -> None:
+        sites, density = (
+            Sites(posterior.graph, chosen),
+            DensityView(integral.rest, posterior.observed),
+        )
+        self._functions = density.log_density, integral.block.function
+        self._room = int(integral.regions[-1])
+        each = density.log_density.steps + integral.block.steps
+        self.steps = 2 * each * len(sites.elements)
+        fellows = (sites.firsts.searchsorted(sites.firsts, side) for side in ("left", "right"))
+        self._ints = packed(integral.ints, sites.elements, sites.firsts, sites.counts, *fellows)
+        self._reals = np.append(sites.numbers, self.steps)
+        self.reason = f"{posterior.names(chosen)} by changes and exchanges of states"
+
+    def start(self, state: Floats, generator: np.random.Generator) -> Move:
+        memory = np.zeros(self._room + self._functions[0].work_size)
+        return Move(_visit, self._functions, self._reals, self._ints, memory)
+
+
+@move_kernel
+def _height(functions: Any, integral: Ints, memory: Floats, state: Floats, stream: Array) -> float:
+    work = memory[part(integral, 0)[-1] :]
+    rest = invoke(function_at(functions, 0), state, work, work, work, stream, 0)
+    if rest == -np.inf:
+        return rest
+    return rest + log_integral(function_at(functions, 1), integral, memory, state, stream)
+
+
+@move_kernel
+def _visit(
+    functions: Any,
+    numbers: Floats,
+    ints: Ints,
+    memory: Floats,
+    marks: Ints,
+    state: Floats,
+    stream: Array,
+    warming: bool,
+) -> float:
+    integral, elements, firsts, counts = part(ints, 0), part(ints, 1), part(ints, 2), part(ints, 3)
+    first_fellow, last_fellow = part(ints, 4), part(ints, 5)
+    clear(integral, state)
+    height = _height(functions, integral, memory, state, stream)
+    for turn in range(2 * len(elements)):
+        site = turn // 2
+        element, partner = elements[site], elements[site]
+        old = new = state[element]
+        if turn % 2:
+            fellows = last_fellow[site] - first_fellow[site]
+            partner = elements[first_fellow[site] + int(uniform(stream) * fellows)]
+            new = state[partner]
+        elif counts[site] > _FEW_STATES and uniform(stream) < 0.5:
+            step = 1.0 if uniform(stream) < 0.5 else -1.0
+            new = stepped_state(numbers, firsts[site], counts[site], old, step)
+        else:
+            while new == old and counts[site] > 1:
+                new = listed_state(numbers, firsts[site], counts[site], stream)
+        if new == old:
+            continue
+        state[partner], state[element] = old, new
+        offered = _height(functions, integral, memory, state, stream)
+        # Barker's rule, which for two states is the exact conditional.
+        if offered > -np.inf and uniform(stream) * (1 + np.exp(min(height - offered, 700.0))) < 1:
+            height = offered
+        else:
+            state[partner], state[element] = new, old
+    return float(numbers[-1])
