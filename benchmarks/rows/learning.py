@@ -99,7 +99,7 @@ def _chain_data(kind: str, steps: int, states: int) -> dict[str, Any]:
     data: dict[str, Any] = {"start0": random.dirichlet(np.ones(states)), "move0": move}
     path = random.integers(states, size=steps // 4).repeat(4)
     if kind == "categorical":
-        y = (path + random.integers(3, size=steps)) % 12
+        y = (3 * path + random.integers(5, size=steps)) % 12
         return data | {"emit0": random.dirichlet(np.full(12, 3.0), states), "y": y}
     y = random.normal(0, 2, states)[path] + random.normal(size=steps)
     return data | {"mean0": random.normal(0, 2, states), "sd0": np.full(states, 1.5), "y": y}

@@ -16,6 +16,7 @@ from pgmlang.formats import networks
 from pgmlang.formats.data import Sources
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query
+from pgmlang.inference.context import Budget
 from pgmlang.lowering import Namespace, lower, parse_using
 from pgmlang.lowering.horizon import NOMINAL_LENGTH, Horizon, Unsupplied
 from pgmlang.planner.tables.viewing import states_of, whole_view
@@ -98,7 +99,8 @@ class Model:
         """How far each of `given` moved a finite target, and what would tell most about it."""
         from pgmlang.api.explain import explain
 
-        return explain(self, target, given or {}, **options)
+        budget = budget_of(*map(options.get, ("memory", "time", "threads")))
+        return explain(self._fitted(budget, options.get("seed")), target, given or {}, **options)
 
     def compile(
         self, query: str | Query = _DEFAULT_QUERY, given: Iterable[str] = (), **options: Any
@@ -171,6 +173,14 @@ class Model:
         fitted._learnt = self.graph, answer
         return fitted
 
+    def _fitted(self, budget: Budget, seed: int | None) -> "Model":
+        """The model that other queries are asked of."""
+        if not self.has_params:
+            return self
+        from pgmlang.api.fitting import FitProgram
+
+        return self.fitting.fitted(FitProgram(self, self.fitting.query, budget, seed, None))
+
     @property
     def fit_answer(self) -> Answer | None:
         """The answer to `fit()`, if `fit` made this model."""
@@ -219,8 +229,7 @@ class Model:
         from pgmlang.api.stream import Stream
 
         request = Request(query, using, given or {}, budget_of(memory, None, threads))
-        model = self.fit(memory=memory, threads=threads, seed=seed) if self.has_params else self
-        return Stream(model, request, checked_seed(seed))
+        return Stream(self._fitted(request.budget, seed), request, checked_seed(seed))
 
     def length_name(self) -> str | None:
         """The size that counts the steps, if data bind it: that of the observations, at best."""

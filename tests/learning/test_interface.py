@@ -74,6 +74,7 @@ def test_the_fit_runs_once_and_evidence_never_moves_it(fits):
     assert model.query("expect(next[0]) do next[1] = false", using="em").value == approx(0.75)
     batch = model.compile("expect(next[0])").run_batch({"next[1]": [True, False]})
     assert batch.value == approx([0.75, 0.75])
+    assert model.explain("next[0]", {"next[1]": True}).probs == approx([0.25, 0.75])
     assert len(fits) == 2  # the second is by name
 
 

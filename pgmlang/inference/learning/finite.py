@@ -25,6 +25,7 @@ from pgmlang.views.tables.view import table_view
 
 _SECONDS_PER_PIECE = 3e-4
 _ROUNDS_OF_SEEDING = 12
+_WORST = -1e6
 _BACKGROUND = 0.1  # the weight of all the other cases in a state that one case seeds
 
 
@@ -130,26 +131,33 @@ class FiniteEStep(EStep):
     def seeded(
         self, values: Values, maximise: Callable[[Sums], Values], generator: np.random.Generator
     ) -> Values:
-        """Each state starts at one case, more likely one that the earlier states explain badly."""
-        singles, context = self._singles, Context(self._request.budget)
-        if singles is None:
+        """Each state starts at one case, as in greedy k-means++ but by the model's own density.
+
+        A round tries a case in every state at once, and keeps those that explain most that is new.
+        """
+        singles = self._singles
+        if singles is None or not singles.chosen:
             return values
-        count, seeds = len(singles.elements), list[int]()
-        chances = np.ones(count)
-        for states in np.array_split(
-            np.arange(singles.size), min(singles.size, _ROUNDS_OF_SEEDING)
-        ):
-            seeds += generator.choice(count, len(states), p=chances / chances.sum()).tolist()
-            values = maximise(self._seed_sums(singles, seeds))
-            with np.errstate(all="ignore"):
-                own = [self._tabulations[at].coefficients(_params(values)) for at in self._linked]
-                joined = singles.joined(own)[: len(seeds)]
-                best = np.concatenate(
-                    [s.design.logs(joined).max(axis=0) for s in singles.stretches]
-                )
-                chances = np.nan_to_num(np.minimum(best.max() - best, 1e6)) + 1e-9
-            context.checkpoint()
-        return values
+        count, size = len(singles.elements), singles.size
+        seeds, chances = list[int](), np.ones(count)
+        best = np.full(count, _WORST)  # each case's log weight under the seeds so far
+        for states in np.array_split(np.arange(size), min(size, _ROUNDS_OF_SEEDING)):
+            tried = generator.choice(count, size, p=chances / chances.sum()).tolist()
+            logs = self._logs(singles, maximise(self._seed_sums(singles, tried)))
+            for _ in states:
+                chosen = int(np.maximum(logs, best).sum(axis=1).argmax()) if seeds else 0
+                seeds.append(tried[chosen])
+                best, logs[chosen] = np.maximum(best, logs[chosen]), _WORST
+            chances = best.max() - best + 1e-9
+        return maximise(self._seed_sums(singles, seeds))
+
+    def _logs(self, singles: Singles, values: Values) -> Floats:
+        """[state, element]"""
+        with np.errstate(all="ignore"):
+            own = [self._tabulations[at].coefficients(_params(values)) for at in self._linked]
+            joined = singles.joined(own)
+            logs = np.hstack([stretch.design.logs(joined) for stretch in singles.stretches])
+        return np.fmin(np.fmax(logs, _WORST), -_WORST)
 
     def _seed_sums(self, singles: Singles, seeds: Sequence[int]) -> Sums:
         """As if each state had its share of the cases, and nearly all were copies of its seed."""
