@@ -237,8 +237,9 @@ def convert(
 @commands.command(epilog=_examples("algorithms", "algorithms junction_tree"))
 @click.argument("names", nargs=-1, shell_complete=_algorithm_names)
 @_json
-def algorithms(names: tuple[str, ...], as_json: bool) -> None:
+@click.option("--markdown", "as_markdown", is_flag=True, help="Print a reference page.")
+def algorithms(names: tuple[str, ...], as_json: bool, as_markdown: bool) -> None:
     """List the algorithms, their uses and their options."""
     from pgmlang.cli import explaining
 
-    explaining.show_algorithms(names, as_json)
+    explaining.show_algorithms(names, as_json, as_markdown)

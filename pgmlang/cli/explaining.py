@@ -1,7 +1,6 @@
 """The commands that explain and do not answer: `compile`, `explain`, `check` and `algorithms`."""
 
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +8,8 @@ from pgmlang.base.errors import Error, raise_all
 from pgmlang.cli import console
 from pgmlang.cli.job import Job, Options
 from pgmlang.cli.output import output_file, output_suffix
-from pgmlang.graph.domain import spell
 from pgmlang.graph.queries import Using
 from pgmlang.inference import registry
-from pgmlang.inference.algorithm import Algorithm
 from pgmlang.lowering import parse_using
 from pgmlang.planner.tables.viewing import whole_view
 from pgmlang.report.files import json_bytes
@@ -121,40 +118,14 @@ def _described(error: Error) -> dict[str, Any]:
     return {**place, "message": error.message, "hint": error.hint}
 
 
-def show_algorithms(names: Sequence[str], as_json: bool) -> None:
-    chosen = [found for name in names for found in registry.named(Using(name))]
-    records = [_record(algorithm) for algorithm in chosen or registry.ALGORITHMS]
+def show_algorithms(names: Sequence[str], as_json: bool, as_markdown: bool) -> None:
+    from pgmlang.report.catalogue import entries, entry_lines, page_lines
+
+    chosen = tuple(found for name in names for found in registry.named(Using(name)))
+    listed = entries(chosen or registry.ALGORITHMS)
     if as_json:
-        console.write(json_bytes({"algorithms": records}) + b"\n")
+        console.write(json_bytes({"algorithms": listed}) + b"\n")
+    elif as_markdown:
+        console.show(list(page_lines(listed)))
     else:
-        console.show([line for record in records for line in ["", *_record_lines(record)]][1:])
-
-
-def _record(algorithm: Algorithm[Any, Any]) -> dict[str, Any]:
-    return {
-        "name": algorithm.name,
-        "family": algorithm.family,
-        "applies_to": algorithm.applies_to,
-        "guarantee": algorithm.guarantee,
-        "questions": sorted(algorithm.questions),
-        "options": [
-            {"name": option.name, "default": option.default, "meaning": option.meaning}
-            for option in algorithm.options
-        ],
-    }
-
-
-def _record_lines(record: dict[str, Any]) -> Iterator[str]:
-    yield f"{record['name']} ({record['family']})"
-    rows = [
-        ("applies to", record["applies_to"]),
-        ("answers", ", ".join(record["questions"])),
-        ("guarantee", record["guarantee"]),
-    ]
-    for option in record["options"]:
-        default = "" if option["default"] is None else f" = {spell(option['default'])}"
-        rows.append(("option", f"{option['name']}{default}: {option['meaning']}"))
-    for heading, text in rows:
-        yield from textwrap.wrap(
-            text, 100, initial_indent=f"  {heading:<12}", subsequent_indent=" " * 14
-        )
+        console.show([line for entry in listed for line in ["", *entry_lines(entry)]][1:])

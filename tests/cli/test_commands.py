@@ -27,7 +27,8 @@ def test_check_looks_at_the_algorithm_that_a_query_names(cli):
 
 def test_algorithms(cli):
     listed = cli("algorithms", "--json").json["algorithms"]
-    assert [record["name"] for record in listed] == [algorithm.name for algorithm in ALGORITHMS]
+    assert {record["name"] for record in listed} == {algorithm.name for algorithm in ALGORITHMS}
+    assert all(listed.count(record) == 1 for record in listed)
     assert cli("algorithms", "enumeration").out.startswith("enumeration")
 
 
