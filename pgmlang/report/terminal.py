@@ -2,8 +2,9 @@
 
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,8 @@ class _Tables:
             elif kind == "moments":
                 yield self._moments(list(group))
             else:
-                yield columns([row for field in group for row in self._values(field)], "<<")
+                rows = (chain(self._values(field), _tally(field)) for field in group)
+                yield columns(list(chain.from_iterable(rows)), "<<")
 
     def joint(self, names: list[str], states: list[list[State]], table: Floats) -> list[str]:
         rows = [[*names, "", ""]]
@@ -158,6 +160,16 @@ class _Tables:
         others = float(probs[ranked[most - 1 :]].sum())
         rest = [f"({len(probs) - most + 1:,} others)", probability(others), bar(others)]
         return sorted(ranked[: most - 1].tolist()), rest
+
+
+def _tally(field: Field) -> Iterator[list[str]]:
+    """How often each value occurs in a shortened array of few, such as an image's labels."""
+    if field.values.size <= _MOST_ELEMENTS or field.values.dtype.kind == "f":
+        return
+    counts = Counter(field.values.ravel().tolist())
+    if len(counts) <= _MOST_STATES:
+        for value, count in counts.most_common():
+            yield [f"{field.name} = {shown_value(value)}", f"in {counted(count, 'element')}"]
 
 
 def _kind(field: Field) -> str:

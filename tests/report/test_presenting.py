@@ -61,6 +61,16 @@ def test_every_question_has_every_view(model, question, tmp_path):
     assert str(pickle.loads(pickle.dumps(answer))) == str(answer)
 
 
+def test_an_image_of_labels_is_summarised_and_keyed_by_its_states(tmp_path):
+    text = "var x[6, 6]: {1, 5, 7}\nfor i in 0..<6, j in 0..<6 { energy abs(x[i, j] - 1.2 - i) }"
+    answer = pgmlang.loads(text).query("map()")
+    tallies = re.findall(r"x = (\d) +in (\d+) elements", str(answer))
+    assert dict(tallies) == {"1": "12", "5": "18", "7": "6"}
+    [image] = answer.plot(tmp_path / "labels.png").get_axes()[0].images
+    assert image.get_array()[:, 0].tolist() == [0, 0, 1, 1, 1, 2]
+    assert [label.get_text() for label in image.colorbar.ax.get_yticklabels()] == ["1", "5", "7"]
+
+
 def test_labelled_arrays_and_frames(model):
     answer = model.query("marginal(strong, level)")
     expected = 0.7 * 0.2 + 0.3 * 0.9

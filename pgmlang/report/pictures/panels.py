@@ -138,8 +138,10 @@ def _values(answer: Answer, graph: FactorGraph) -> Iterator[Panel]:
 
 def _array(name: str, values: Array, graph: FactorGraph) -> Panel:
     states = None
-    if values.dtype.kind not in "fi":
-        known = graph.by_name[name].domain.states if name in graph.by_name else ()
+    known = graph.by_name[name].domain.states if name in graph.by_name else ()
+    if values.dtype.kind == "i" and 0 < len(known) <= _MOST_BARS:
+        states, values = [spell(state) for state in known], np.searchsorted(known, values)
+    elif values.dtype.kind not in "fi":
         states = [spell(state) for state in known] or sorted({spell(v) for v in values.flat})
         positions = {state: k for k, state in enumerate(states)}
         values = np.array(
@@ -190,7 +192,7 @@ def _chance_over_time(probs: Floats, axes: Any) -> None:
 def _histogram(draws: Floats, axes: Any) -> None:
     draws = draws[np.isfinite(draws)]
     ends = tuple(np.quantile(draws, [0.001, 0.999])) if len(draws) else None
-    axes.hist(draws, 50, ends, density=True, color=_INK)
+    axes.hist(draws, 50, range=ends, density=True, color=_INK)
     axes.set_ylabel("density")
 
 
@@ -222,6 +224,7 @@ def _curve(values: Floats, across: str, axes: Any) -> None:
     stride = -(-len(values) // _MOST_POINTS)
     axes.plot(range(0, len(values), stride), values[::stride], linewidth=1.5 / values.ndim**2)
     axes.set_xlabel(across)
+    axes.locator_params("x", integer=True)
 
 
 def _steps(values: Array, states: Sequence[str] | None, axes: Any) -> None:
