@@ -17,14 +17,18 @@ from pgmlang.base.errors import (
 if TYPE_CHECKING:
     from pgmlang.api import Answer, Joint, Marginal, Model, Plan, Program, convert, load, loads
     from pgmlang.api.stream import Stream
+    from pgmlang.report.comparison import Comparison
+    from pgmlang.report.explanation import Explanation
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Answer",
+    "Comparison",
     "DataError",
     "Error",
     "EvidenceError",
+    "Explanation",
     "ImpossibleEvidence",
     "Joint",
     "Marginal",
@@ -41,12 +45,19 @@ __all__ = [
     "loads",
 ]
 
+# Kept out of `pgmlang.api`, so that an ordinary query does not load them.
+_HOMES = {
+    "Comparison": "pgmlang.report.comparison",
+    "Explanation": "pgmlang.report.explanation",
+    "Stream": "pgmlang.api.stream",
+}
+
 
 def __getattr__(name: str) -> Any:
     # The rest loads on first use, so that `pgmlang --help` does not wait for NumPy.
     if name not in __all__:
         raise AttributeError(f"module 'pgmlang' has no attribute '{name}'")
-    module = import_module("pgmlang.api.stream" if name == "Stream" else "pgmlang.api")
+    module = import_module(_HOMES.get(name, "pgmlang.api"))
     return globals().setdefault(name, getattr(module, name))
 
 
