@@ -125,3 +125,18 @@ def test_impossible_data_and_faults_are_named():
         fit("param p: probability\nx ~ Bernoulli(p)")
     with pytest.raises(pgmlang.NotApplicable, match="not continuous"):
         fit("data y: real = 1\nparam k: 0..3\ny ~ Normal(k, 1)")
+
+
+def test_hard_assignments_on_a_chain_count_the_best_path():
+    text = """
+    data y[T]: real = [0.1, -0.3, 9.8, 10.4, 10.1, 0.5]
+    param stay: probability = 0.5
+    param mean[bool]: real = [2, 7]
+    var x[T]: bool
+    for t in 0..<T {
+      x[t] ~ Bernoulli(if t == 0 then 0.5 else if x[t-1] then stay else 1 - stay)
+      y[t] ~ Normal(mean[x[t]], 5)
+    }
+    """
+    answer = fit(text, using="em(assignments = hard)")
+    assert [answer["stay"], *answer["mean"]] == approx([3 / 5, 0.1, 10.1])

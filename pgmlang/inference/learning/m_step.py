@@ -224,9 +224,9 @@ class _Update:
 
     def _natural(self, statistic: Statistic, root: Rows) -> Floats:
         shape = self.conditional.shape_of(statistic)
-        total = np.zeros(math.prod(shape))
+        total = np.zeros(shape).ravel()
         for term, box in zip(self.conditional.terms, self._boxes, strict=True):
-            if term.statistic == statistic and math.prod(box.shape):
+            if term.statistic == statistic and 0 not in box.shape:
                 total += _scattered(term, box, root, shape)
         return total.reshape(shape)
 
@@ -239,5 +239,5 @@ def _scattered(term: Term, box: Box, root: Rows, shape: tuple[int, ...]) -> Floa
     coefficients = np.broadcast_to(rows.attempt(term.coefficient)[0], box.shape)
     shared = tuple(axis for axis, length in enumerate(places.shape) if length == 1)
     summed = coefficients.sum(axis=shared, keepdims=True, dtype=np.float64)
-    size: int = math.prod(shape)
-    return np.asarray(np.bincount(places.ravel(), summed.ravel(), size), np.float64)
+    count: int = math.prod(shape)
+    return np.asarray(np.bincount(places.ravel(), summed.ravel(), count), np.float64)

@@ -73,7 +73,7 @@ class Parameters:
                     param.shape, 1 / (np.mean(value**2) + 1e-2 * min(self.scale, 1) ** 2)
                 )
             shares = {"simplex": value, "probability": value * (1 - value)}
-            return np.maximum(shares.get(self.kinds[param], np.ones(param.shape)), 1e-6)
+            return np.asarray(np.maximum(shares.get(self.kinds[param], np.ones(param.shape)), 1e-6))
 
         return self.flat({param: weight(param, values[param]) for param in self.params})
 
