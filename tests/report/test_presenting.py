@@ -71,6 +71,13 @@ def test_an_image_of_labels_is_summarised_and_keyed_by_its_states(tmp_path):
     assert [label.get_text() for label in image.colorbar.ax.get_yticklabels()] == ["1", "5", "7"]
 
 
+def test_a_table_is_drawn_with_its_labels(tmp_path):
+    text = "type Sky = {sun, fog, rain}\nvar x[Sky, 1990..1991]: bool ~ Bernoulli(0.7)"
+    axes = pgmlang.loads(text).query("map()").plot(tmp_path / "table.png").get_axes()[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["sun", "fog", "rain"]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["1990", "1991"]
+
+
 def test_labelled_arrays_and_frames(model):
     answer = model.query("marginal(strong, level)")
     expected = 0.7 * 0.2 + 0.3 * 0.9

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,9 +15,12 @@ from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.report.fields import Field, fields_of
 from pgmlang.report.text import probability, shortened
 
+Ticks: TypeAlias = Sequence[Sequence[str] | None]  # for each axis, its labels if it has any
+
 _MOST_BARS = 24
 _MOST_SERIES = 8  # columns of an array that are drawn as lines, not as an image
 _MOST_POINTS = 4000
+_LEVEL_CHARACTERS = 24  # of labels that fit side by side under a panel
 _NORMAL_95 = 1.959964
 _INK = "#2a6f97"
 
@@ -131,12 +134,14 @@ def _values(answer: Answer, graph: FactorGraph) -> Iterator[Panel]:
         if field.values.size <= 4:
             lines += _as_text(name, field)
         elif field.states is None:
-            yield _array(name, field.values.reshape(shape), graph)
+            own = field.indices if len(shape) == len(field.indices) <= 2 else ()
+            ticks = [None if axis == range(len(axis)) else list(map(spell, axis)) for axis in own]
+            yield _array(name, field.values.reshape(shape), ticks if any(ticks) else (), graph)
     if lines:
         yield Panel("", partial(_text, lines), wide=True, height=0.08 * min(len(lines), 13))
 
 
-def _array(name: str, values: Array, graph: FactorGraph) -> Panel:
+def _array(name: str, values: Array, ticks: Ticks, graph: FactorGraph) -> Panel:
     states = None
     known = graph.by_name[name].domain.states if name in graph.by_name else ()
     if values.dtype.kind == "i" and 0 < len(known) <= _MOST_BARS:
@@ -148,8 +153,8 @@ def _array(name: str, values: Array, graph: FactorGraph) -> Panel:
             [positions.get(spell(v), np.nan) for v in values.ravel().tolist()]
         ).reshape(values.shape)
     if values.ndim == 1:
-        return Panel(name, partial(_steps, values, states), wide=len(values) > _MOST_BARS)
-    return Panel(name, partial(_image, _as_matrix(values), states=states))
+        return Panel(name, partial(_steps, values, ticks, states), wide=len(values) > _MOST_BARS)
+    return Panel(name, partial(_image, _as_matrix(values), ticks=ticks, states=states))
 
 
 def _as_text(name: str, field: Field) -> list[str]:
@@ -227,16 +232,27 @@ def _curve(values: Floats, across: str, axes: Any) -> None:
     axes.locator_params("x", integer=True)
 
 
-def _steps(values: Array, states: Sequence[str] | None, axes: Any) -> None:
+def _steps(values: Array, ticks: Ticks, states: Sequence[str] | None, axes: Any) -> None:
     axes.plot(values, "o" if len(values) <= _MOST_BARS else "-", drawstyle="steps-mid", color=_INK)
-    if states and len(states) <= _MOST_BARS:
-        axes.set_yticks(range(len(states)), [shortened(state) for state in states])
+    _label(axes.xaxis, ticks[0] if ticks else None)
+    if states:
+        _label(axes.yaxis, states)
+
+
+def _label(axis: Any, labels: Sequence[str] | None) -> None:
+    """Names the positions along an axis if they are few, and else numbers them."""
+    if labels and len(labels) <= _MOST_BARS:
+        crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > _LEVEL_CHARACTERS
+        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        axis.set_ticks(range(len(labels)), [shortened(label) for label in labels], **slant)
+    else:
+        axis.get_major_locator().set_params(integer=True)
 
 
 def _image(
     values: Array,
     axes: Any,
-    ticks: Sequence[Sequence[str] | None] = (),
+    ticks: Ticks = (),
     limits: tuple[float, float] | None = None,
     states: Sequence[str] | None = None,
 ) -> None:
@@ -249,11 +265,10 @@ def _image(
     square = max(values.shape) <= 3 * min(values.shape) and not ticks
     image = axes.imshow(values, colours, aspect="equal" if square else "auto", clim=limits)
     bar = axes.figure.colorbar(image, ax=axes, shrink=0.8)
-    for axis, labels in ((axes.yaxis, down), (axes.xaxis, across), (bar.long_axis, states)):
-        if labels and len(labels) <= _MOST_BARS:
-            axis.set_ticks(range(len(labels)), [shortened(label) for label in labels])
-        elif axis is not bar.long_axis:
-            axis.get_major_locator().set_params(integer=True)
+    _label(axes.yaxis, down)
+    _label(axes.xaxis, across)
+    if states:
+        _label(bar.long_axis, states)
 
 
 def _text(lines: Sequence[str], axes: Any) -> None:
