@@ -96,13 +96,21 @@ def with_replicas(
     replaced = []
     for target in targets:
         redrawn = observed[target.elements] & drawn[target.elements]
-        if redrawn.any():
+        if redrawn.any() and not _is_pinned_path(graph, target, observed):
             first = graph.element_count
             graph = _with_replica(graph, target.variable)
             shifted = target.elements + redrawn * (first - target.variable.first)
             target = replace(target, elements=np.asarray(shifted))
         replaced.append(target)
     return graph, replaced
+
+
+def _is_pinned_path(graph: FactorGraph, target: Target, observed: Bools) -> bool:
+    """Whether it is a hidden array with some elements known, which its draws must pass through."""
+    variable = target.variable
+    if variable.role == "data" or observed[target.elements].all():
+        return False
+    return any(variable.node in variables_read(body_of(family)) for family in graph.families)
 
 
 def _with_replica(graph: FactorGraph, original: Variable) -> FactorGraph:

@@ -132,3 +132,11 @@ def test_the_evidence_of_a_long_chain_is_exact_in_little_memory():
     model = pgmlang.loads(WALK.replace("SLOPE", "0"), data={"y": seen})
     answer = model.query("evidence()", using="kalman", memory="100kB")
     assert answer.log_evidence == pytest.approx(norm.logpdf(seen, 0, 2**0.5).sum())
+
+
+@pytest.mark.parametrize("using", ["kalman", "gaussian"])
+def test_sampled_paths_pass_through_what_is_given(using):
+    model = pgmlang.loads(WALK.replace("SLOPE", "1"), data={"y": [None] * 3})
+    answer = model.query("sample(x, n = 4000) given x[2] = 6", using=using, seed=1)
+    assert answer.draws["x"][:, 2] == pytest.approx(6)
+    assert answer.draws["x"].mean(axis=0) == pytest.approx([2, 4, 6], abs=0.06)
