@@ -141,6 +141,17 @@ def test_conjugate_statics_agree_with_a_sum_over_paths(question):
     )
 
 
+@pytest.mark.parametrize("using", ["particle_filter", "rbpf(sample = [x])"])
+def test_a_static_that_is_read_before_the_step_that_defines_it(using):
+    model = pgmlang.loads("""
+    var x[3]: bool
+    x[0] ~ Bernoulli(0.4)
+    for t in 1..<3 { x[t] ~ Bernoulli(if x[t-1] then 0.8 else 0.3) }
+    late ~ Bernoulli(if x[2] then 0.9 else 0.2)
+    factor if late and x[0] then 5 else 1""")
+    assert_close(model.query("marginal()", using=using, seed=1), model.query("marginal()"))
+
+
 def on_a_grid(y):
     """The volatility model's filtered means and log evidence."""
     grid = np.linspace(-8, 8, 801)

@@ -70,7 +70,11 @@ class Design:
     def sampled(self) -> list[Variable]:
         """The variables of which some part is not integrated."""
         integrated = {key for part in self.parts for key in part.keys}
-        drawn = (variable for variable in self.chain.hidden if variable.role != "deterministic")
+        kinds = [plain_slice(self.chain, kind) for kind in self.chain.slices]
+        lawful = {
+            k.cells[n.first].variable for k in kinds for t in k.terms if t.law for n in t.defined
+        }
+        drawn = (v for v in self.chain.hidden if v.role != "deterministic" or v in lawful)
         return [variable for variable in drawn if keys_of(self.chain, [variable]) - integrated]
 
     @cached_property

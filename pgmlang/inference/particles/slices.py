@@ -29,13 +29,26 @@ def plain_slice(chain: Chain, kind: Slice) -> Slice:
     known = chain.derived(_plain_slices)
     if kind not in known:
         shown = (number for variable in chain.targets for number in kind.current(variable).values())
-        terms = *_stand_ins(kind), *_inlined(kind, {*kind.kept, *shown})
+        weighed = replace(kind, terms=tuple(_late_as_weights(kind)))
+        terms = *_stand_ins(weighed), *_inlined(weighed, {*kind.kept, *shown})
         known[kind] = replace(kind, terms=terms)
     return known[kind]
 
 
 def _plain_slices(_: Chain) -> dict[Slice, Slice]:
     return {}
+
+
+def _late_as_weights(kind: Slice) -> Iterator[Term]:
+    """A cell that was read before the step that defines it already has a value, to be weighed."""
+    for term in kind.terms:
+        if all(node.first >= kind.inherited for node in term.defined):
+            yield term
+        elif term.value and term.target:
+            for target, value in zip(items(term.target), items(term.value), strict=True):
+                yield Term(term.source, value=replace(term, target=target, value=value).log_weight)
+        else:
+            yield Term(term.source, value=term.log_weight)
 
 
 def _stand_ins(kind: Slice) -> Iterator[Term]:

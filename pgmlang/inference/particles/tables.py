@@ -180,7 +180,8 @@ class TableSampling:
             if proposal.constant == -np.inf:
                 continue
             if self.adapts:
-                proposal = _adapted(proposal, problem.tables.sizes, self.quota.batch, context)
+                count = min(self.quota.batch, self.quota.draws or self.quota.batch)
+                proposal = _adapted(proposal, problem.tables.sizes, count, context)
             weights = self._sample(proposal, result, row, context)
             result.log_weight[row] = weights.log_mean
             try:
