@@ -125,7 +125,7 @@ def _joint(joint: Joint) -> Panel:
 
 def _values(answer: Answer, graph: FactorGraph) -> Iterator[Panel]:
     """An assignment, parameters or a mean: arrays as pictures, and the rest as text."""
-    lines = []
+    lines: list[str] = []
     for field in fields_of(answer, graph):
         shape = [len(field.values)] * (len(field.values) > 1) + [len(i) for i in field.indices]
         name = field.name or field.quantity.replace("_", " ")
