@@ -19,7 +19,7 @@ OPTIONS = (
 
 _VMP: Algorithm[Any, Any] = Algorithm(
     "vmp",
-    "variational",
+    "Variational",
     "conjugate models with gates and linear nodes, and logistic or Poisson terms",
     "a lower bound on the log evidence, at a local peak; variances are understated",
     frozenset({"marginal", "joint", "expect", "evidence", "sample"}),
