@@ -18,7 +18,7 @@ _SECONDS_TO_START, _SECONDS_PER_EDGE = 2e-3, 1e-7
 _BYTES_PER_NODE, _BYTES_PER_EDGE = 70, 64
 _LAYERED_SLOWDOWN = 20  # paths through the layers of ordered states are long
 _USUAL_CYCLES, _SECONDS_PER_MOVED_EDGE = 4, 2e-8
-_MOST_REMEMBERED_FLOWS = 1 << 25
+_MOST_BYTES_WITH_FLOWS = 1 << 28  # a megapixel image does without them, to stay within 500 MB
 
 _FAILURES = {
     proofs.METRIC: "is not a metric, since a detour through a third state can cost less",
@@ -196,7 +196,7 @@ class _Moves:
         flows = len(field.unary) * couplings.count
         held = _BYTES_PER_NODE * field.count + _BYTES_PER_EDGE * couplings.count
         held += 2 * field.unary.nbytes
-        self._remembers = flows <= min(_MOST_REMEMBERED_FLOWS, (request.budget.memory - held) // 4)
+        self._remembers = held + 4 * flows <= min(_MOST_BYTES_WITH_FLOWS, request.budget.memory)
         seconds = _SECONDS_TO_START + _USUAL_CYCLES * _SECONDS_PER_MOVED_EDGE * flows
         self.estimate = Estimate(reason, seconds, held + 4 * flows * self._remembers, "approximate")
 

@@ -70,7 +70,7 @@ def _ascend(best: Best, iterations: int, tolerance: float, context: Context) -> 
     field, couplings = best.field, best.field.couplings
     penalty = _PENALTY * (1 + finite_range(couplings.edges.costs) + finite_range(field.unary))
     penalty *= max(1.0, float(np.abs(couplings.edges.weight).max(initial=0)))
-    unary = capped(np.ascontiguousarray(field.unary.T), penalty)
+    unary = capped(field.unary, penalty) if field.unary.max(initial=0) == np.inf else field.unary
     edges, arcs, cliques = field.softened(penalty), couplings.arcs, couplings.cliques
     size, digits = len(field.unary), np.zeros(couplings.wide.lengths.max(initial=0), np.int64)
     by_edge, by_use = np.zeros((couplings.count, size)), np.zeros((len(cliques.node), size))
@@ -189,7 +189,7 @@ def _pass(
         node = low + count if step > 0 else high - 1 - count
         size, behind, ahead = edges.sizes[node], 0, 0
         for state in range(size):
-            belief[state] = unary[node, state]
+            belief[state] = unary[state, node]
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
             edge = np.uint32(arcs.end[arc] >> 1)
             if (as_int(arcs.head[arc]) - node) * step < 0:
@@ -240,14 +240,14 @@ def _pass(
 def _read(
     unary: Floats, edges: Edges, arcs: Arcs, cliques: Cliques, messages: _Messages, states: Indices
 ) -> float:
-    """After a backward pass: choose the states in order, and return the wide tables' least costs."""
+    """After a backward pass: choose the states, and return the wide tables' least costs."""
     by_edge, by_use, _, belief, incoming, _ = messages
     bound = 0.0
     for node in range(len(states)):
         size, lowest = edges.sizes[node], np.inf
         uses = cliques.uses[cliques.uses_begin[node] : cliques.uses_begin[node + 1]]
         for state in range(size):
-            belief[state] = unary[node, state]
+            belief[state] = unary[state, node]
         for arc in range(arcs.begin[node], arcs.begin[node + 1]):
             head = arcs.head[arc]
             weight, start, own, other = arc_table(edges, arcs.end[arc])
