@@ -67,7 +67,8 @@ def test_a_topic_model():
         2,
         6,
         lambda z: (
-            log_beta(table((2, 2), doc, z) + [0.5, 0.8]) + log_beta(table((2, 3), z, word) + prior)
+            log_beta(table((2, 2), doc, z) + np.array([0.5, 0.8]))
+            + log_beta(table((2, 3), z, word) + prior)
         ),
     )
     found = ask(text, {"doc": doc, "word": word, "prior": prior}, "marginal(z, phi)")
@@ -251,3 +252,23 @@ def test_a_cutset_of_a_grid():
 def test_a_split_that_cannot_be_made(names, complaint):
     with pytest.raises(Error, match=complaint):
         ask(FUNNEL, {"y": Y}, "marginal(x)", f"collapsed_gibbs(sample = {names})")
+
+
+def test_selection_with_unknown_noise():
+    x, y = (data := selection_data()).values()
+    text = SELECTION.replace("]), 1)", "]), noise)") + "noise ~ LogNormal(0, 0.5)"
+    grid, sets = np.exp(np.linspace(-2, 2.5, 60)), enumerated(2, 3, sum)[0]
+    logs = [
+        [
+            stats.multivariate_normal.logpdf(y, cov=sd**2 * np.eye(8) + 300**2 * (x * used) @ x.T)
+            + used.sum() * np.log(0.4 / 0.6)
+            - 2 * np.log(sd) ** 2
+            for sd in grid
+        ]
+        for used in sets
+    ]
+    weights = special.softmax(logs)
+    using = "collapsed_gibbs(draws = 500, chains = 2, warmup = 60)"
+    found = ask(text, data, "marginal(used, noise)", using)
+    assert_states(found, "used", sets, weights.sum(axis=1))
+    assert_close(found, found["noise"].mean, weights.sum(axis=0) @ grid, found["noise"].sd)

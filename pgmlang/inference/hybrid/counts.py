@@ -8,7 +8,7 @@ of the chosen state are put back.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -151,12 +151,22 @@ class _Tally:
             draw, inner = term.indices[: len(self.found.draws)], term.plate[len(statement.plate) :]
             same = [change for change in changes if all_alike(change.draw, draw)]
             if self.totals:
-                changes.append(_Change(self, inner, [term]))
+                changes.append(_Change(self, inner, [_with_plain_count(term)]))
             elif same:
                 same[0].terms.append(term)
             else:
                 changes.append(_Change(self, (), [term]))
         return changes
+
+
+def _with_plain_count(term: Term) -> Term:
+    """A count that only tests whether the data are in range is 1."""
+    if term.coefficient.random:
+        return term
+    counts, faults = Rows().expand(term.plate).attempt(term.coefficient)
+    return (
+        replace(term, coefficient=constant(1.0)) if faults is None and (counts == 1).all() else term
+    )
 
 
 @contextmanager

@@ -20,15 +20,17 @@ from pgmlang.inference.hybrid.splits import Split, Splitter
 from pgmlang.inference.hybrid.switches import Switches
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.blocks import Block, Generated
-from pgmlang.inference.sampling.designs import constrained, one_by_one, smooth_elements
+from pgmlang.inference.sampling.designs import one_by_one
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.step import ChainStep, Sweep, chain_step
+from pgmlang.inference.sampling.traits import constrained, counted, smooth_elements
 
 _FEW_LABELS = 500  # up to here, a collapsed sweep costs less than a trajectory over summed labels
 _MANY_COORDINATES = 200
 _LONG_CHAIN = 30
 _FEW_PARAMETERS = 30
-_MOST_SECONDS = 30.0  # for the first draws, when nobody asked to collapse
+_GRADIENT_COST = 25  # integrals in a trajectory
+_MOST_STEPS, _MOST_STEPS_AT_NEED = 1e7, 2e8  # in a sweep: the first draws take seconds, or minutes
 _NOTHING = "no part of it is conjugate, Gaussian or a finite chain once the rest is sampled"
 
 Choice = Callable[[Splitter], Split]
@@ -60,9 +62,7 @@ def propose_default(problem: Problem, request: Request) -> Step | str:
     if _is_finite(problem):
         return Deferral("every variable is finite")
     step = _step(problem, request, _paying)
-    if isinstance(step, str) or step.estimate.seconds > min(_MOST_SECONDS, request.seconds_to_beat):
-        return Deferral("integrating a part of it out would not repay its cost")
-    return step
+    return Deferral(step) if isinstance(step, str) else step
 
 
 def _is_finite(problem: Problem) -> bool:
@@ -90,39 +90,58 @@ def _most_integrated(splitter: Splitter, splits: Sequence[Split]) -> Split:
 
 def _hidden_chain(splitter: Splitter) -> Split:
     """A long chain under a few continuous parameters, to which it is too tightly coupled."""
-    lengths = {v: splitter.free[v.ids].sum() for v in splitter.unknowns}
-    short = sum(length for length in lengths.values() if length < _LONG_CHAIN)
-    if 0 < short <= _FEW_PARAMETERS:
-        for variable in (v for v, length in lengths.items() if length >= _LONG_CHAIN):
-            if splitter.is_chained(variable):
-                split = splitter.finite() if variable.domain.finite else splitter.gaussian()
-                if split and all(
-                    v in split.integrated for v, n in lengths.items() if n >= _LONG_CHAIN
-                ):
-                    smooth = smooth_elements(splitter.posterior)
-                    if split.sampled and smooth[splitter.elements(split.sampled)].all():
-                        return split
+    long = [v for v in splitter.unknowns if splitter.free[v.ids].sum() >= _LONG_CHAIN]
+    parameters = (splitter.free & ~splitter.elements(long)).sum()
+    chain = (
+        next(filter(splitter.is_chained, long), None) if 0 < parameters <= _FEW_PARAMETERS else None
+    )
+    split = chain and (splitter.finite() if chain.domain.finite else splitter.gaussian())
+    if split and split.sampled and set(long) <= set(split.integrated):
+        smooth = smooth_elements(splitter.posterior)[splitter.elements(split.sampled)].all()
+        if smooth and _sweep_steps(split, _GRADIENT_COST) <= _MOST_STEPS_AT_NEED:
+            return split
     raise NotApplicable("it has no long hidden chain under a few continuous parameters")
 
 
+def _sweep_steps(split: Split, integrals: float) -> float:
+    assert split.integral
+    return split.integral.block.steps * integrals
+
+
 def _paying(splitter: Splitter) -> Split:
-    """The split whose fall in variance outweighs its cost, by the shape of the model."""
-    posterior = splitter.posterior
+    """The split whose fall in variance outweighs its cost, by the shape of the model.
+
+    A finite chain is not among them: drawing it whole between trajectories is cheaper.
+    """
     finite = [variable for variable in splitter.unknowns if variable.domain.finite]
     if not finite:
         return _hidden_chain(splitter)
-    if (constrained(posterior) & splitter.elements(finite)).any():
-        raise NotApplicable("constraints tie its finite variables")
-    split = splitter.conjugate()
-    if split and len(split.integrated) + len(split.sampled) == len(splitter.unknowns):
-        few = splitter.elements(finite).sum() <= _FEW_LABELS
-        wide = posterior.continuous.sum() > _MANY_COORDINATES
-        if (few or wide) and not any(map(splitter.is_chained, finite)):
-            return split
+    tied = constrained(splitter.posterior) & splitter.elements(finite)
+    split = None if tied.any() else _mixture(splitter, finite) or _switched(splitter, finite)
+    if split is None:
+        raise NotApplicable("integrating a part of it out would not repay its cost")
+    return split
+
+
+def _mixture(splitter: Splitter, labels: Sequence[Variable]) -> Split | None:
+    """Labels under parameters that are all conjugate."""
+    few = splitter.elements(labels).sum() <= _FEW_LABELS
+    if not few and splitter.posterior.continuous.sum() <= _MANY_COORDINATES:
+        return None
+    split = None if any(map(splitter.is_chained, labels)) else splitter.conjugate()
+    whole = split and len(split.integrated) + len(split.sampled) == len(splitter.unknowns)
+    return split if whole else None
+
+
+def _switched(splitter: Splitter, finite: Sequence[Variable]) -> Split | None:
+    """Switches over Gaussian unknowns. Selection within a sum is worth a higher price, since
+    switches that enter it can be neither summed out nor drawn together."""
     split = splitter.gaussian() if any(map(splitter.selects, finite)) else None
-    if split and any(map(splitter.selects, split.sampled)):
-        return split
-    return _hidden_chain(splitter)
+    switches = [variable for variable in split.sampled if variable in finite] if split else []
+    if not split or not any(map(splitter.selects, switches)):
+        return None
+    most = _MOST_STEPS if all(map(splitter.is_listed, switches)) else _MOST_STEPS_AT_NEED
+    return split if _sweep_steps(split, 2 * splitter.elements(switches).sum()) <= most else None
 
 
 def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
@@ -148,7 +167,7 @@ def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
 def _variable(problem: Problem, name: object) -> Variable:
     hidden = {v.name: v for v in problem.graph.variables if v.role != "deterministic"}
     if not isinstance(name, str) or name not in hidden:
-        span = problem.query.using and problem.query.using.span
+        span = problem.query.using.span if problem.query.using else None
         hint = near_miss(str(name), hidden) or "write sample = [name, ...]"
         raise OptionError(f"cannot sample '{name}', which is no variable with a `~`", span, hint)
     return hidden[name]
@@ -178,7 +197,9 @@ def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
     for settling in Blocking(posterior.view, np.zeros_like(moved)).settling():
         blocks.append(settling)
         settling.algorithm = ""
-    tied = moved & constrained(posterior)
+    # Zeros among finite elements may cut states off from each other, one change at a time.
+    linked = splitter.elements([v for v in split.sampled if splitter.is_linked(v)])
+    tied = moved & (constrained(posterior) | counted(posterior) | linked)
     blocks += one_by_one(posterior, posterior.free & ~integrated & ~moved | tied)
     return _Collapsed(posterior, blocks, [v.name for v in split.integrated], averages=averages)
 
@@ -198,6 +219,7 @@ class _Averaged(Step):
         chains.sampler.blocks = [*chains.sampler.blocks, averages]
         answer = chains.run(numbers, context)
         drawn, free = answer.marginals, chains.sampler.posterior.free
+        assert drawn is not None
         answer.marginals = Marginals(
             lambda: chains.problem.reported,
             lambda target: averages.improve(target, drawn[target.name], free),

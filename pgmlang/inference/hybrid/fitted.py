@@ -96,9 +96,7 @@ class _FitThenSample(Step):
             yield FromLaw(ids[None, None], Symbol("", 1), Symbol("", 1), law)
             return
         for variable in self.variables:
-            if offer := _in_blocks(
-                variable, fit.marginals[variable.name], self.local.sampler.posterior
-            ):
+            if offer := _in_blocks(variable, fit[variable.name], self.local.sampler.posterior):
                 yield offer
 
 

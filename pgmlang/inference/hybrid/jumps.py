@@ -19,9 +19,10 @@ from pgmlang.expr.nodes import Data, Expr, Operand, Symbol
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.gibbs.packing import packed, part
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
-from pgmlang.inference.sampling.designs import one_by_one, smooth_elements
+from pgmlang.inference.sampling.designs import one_by_one
 from pgmlang.inference.sampling.hamiltonian import Nuts
 from pgmlang.inference.sampling.posterior import Posterior, within_turns
+from pgmlang.inference.sampling.traits import smooth_elements
 
 
 @dataclass

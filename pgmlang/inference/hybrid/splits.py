@@ -58,10 +58,16 @@ class Splitter:
         """Whether some statement reads several of its elements."""
         if not variable.domain.finite:
             return self.view.conditional(variable).coupled
-        if not self._is_listed(variable):
+        if not self.is_listed(variable):
             return False
         weights = (self.view.log_weights[s] for s in self.view.statements(variable))
         return any(len(places_of(variable, weight)) > 1 for weight in weights)
+
+    def is_linked(self, variable: Variable) -> bool:
+        """Whether a finite variable's elements share statements with other finite ones."""
+        if not self.is_listed(variable):
+            return False
+        return self.is_chained(variable) or any(map(self.is_listed, self.neighbours([variable])))
 
     def selects(self, variable: Variable) -> bool:
         """Whether each element of a finite variable may have a continuous unknown to switch.
@@ -71,7 +77,7 @@ class Splitter:
         if not variable.domain.finite:
             return False
         count = self.free[variable.ids].sum()
-        if count > _MOST_SWITCHES or self.is_chained(variable):
+        if count > _MOST_SWITCHES:
             return False
         real = self.elements(self.neighbours([variable])) & self.posterior.continuous
         return bool(real.sum() >= count)
@@ -81,7 +87,7 @@ class Splitter:
         return filter(None, (find() for find in (self.conjugate, self.gaussian, self.finite)))
 
     def conjugate(self) -> Split | None:
-        finite = [variable for variable in self.unknowns if self._is_listed(variable)]
+        finite = [variable for variable in self.unknowns if self.is_listed(variable)]
         beside = self.neighbours(finite) if finite else []
         chosen: list[Variable] = []
         for variable in self.candidates:
@@ -91,7 +97,7 @@ class Splitter:
         sampled = [variable for variable in self.neighbours(chosen) if variable in finite]
         return Split(chosen, sampled) if chosen else None
 
-    def _is_listed(self, variable: Variable) -> bool:
+    def is_listed(self, variable: Variable) -> bool:
         """Whether each statement reads a few fixed elements of a variable with few states."""
         return is_enumerated(variable) and not self.view.conditional(variable).others
 
@@ -141,7 +147,7 @@ class Splitter:
     def finite(self) -> Split | None:
         best: Split | None = None
         for variable in self.candidates:
-            if self._is_listed(variable) and self._is_hidden(variable):
+            if self.is_listed(variable) and self._is_hidden(variable):
                 chosen = sorted(
                     [*(best.integrated if best else ()), variable], key=lambda v: v.first
                 )

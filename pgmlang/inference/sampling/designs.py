@@ -1,29 +1,26 @@
 """Which blocks make up the sweep: for `hmc`, for `metropolis`, and when nobody says."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable
 from pgmlang.distributions import Simple
-from pgmlang.expr.nodes import Apply, Check, Expr, Random
-from pgmlang.graph.dependencies import variables_read
-from pgmlang.graph.families import Definition, Draw, Family, Weight
+from pgmlang.graph.families import Draw
 from pgmlang.inference.algorithm import Deferral, Request
 from pgmlang.inference.gibbs.blocking import Blocking
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.blocks import Block
+from pgmlang.inference.sampling.crossings import with_crossings
 from pgmlang.inference.sampling.hamiltonian import Nuts, RandomWalk
 from pgmlang.inference.sampling.pairs import PairMetropolis
-from pgmlang.inference.sampling.posterior import Posterior, elements_defined
+from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.sites import SiteMetropolis
 from pgmlang.inference.sampling.step import Sweep, chain_step
 from pgmlang.inference.sampling.summing import summed_out
-from pgmlang.views.density.coordinates import RANKS
+from pgmlang.inference.sampling.traits import behind, constrained, counted, scalars, smooth_elements
 
-_STEPPED = ("lt", "le", "gt", "ge", "eq", "ne", "floor", "floordiv", "mod")
 _SUMMED_BY_DEFAULT = 16  # states; with more, alternating costs less
 _SUMMED_FOR_HMC = 256
 _NORMALS = "Normal", "LogNormal", "MvNormal"
@@ -41,7 +38,9 @@ def propose_hmc(problem: Problem, request: Request) -> Step | str:
     graph, unknown = problem.core
     if all(v.domain.number_kind != "real" for v in graph.variables_among(np.flatnonzero(unknown))):
         return "it needs a continuous unknown to follow gradients in"
-    return chain_step(problem, request, lambda posterior: _hamiltonian(posterior, _SUMMED_FOR_HMC))
+    return chain_step(
+        problem, request, lambda whole: with_crossings(_hamiltonian(whole, _SUMMED_FOR_HMC), whole)
+    )
 
 
 def propose_metropolis(problem: Problem, request: Request) -> Step | str:
@@ -62,16 +61,16 @@ def _best_mix(posterior: Posterior) -> Sweep:
     if blocks is None:
         return _with_gradients(posterior)
     if not scales.any():
-        return Sweep(posterior, blocks)
+        return with_crossings(Sweep(posterior, blocks), posterior)
     return Sweep(posterior, blocks, suspects=np.flatnonzero(scales), otherwise=_with_gradients)
 
 
 def _with_gradients(posterior: Posterior) -> Sweep:
     sweep = _hamiltonian(posterior, _SUMMED_BY_DEFAULT)
-    walled = smooth_elements(posterior) & _scalars(posterior) & constrained(posterior)
+    walled = smooth_elements(posterior) & scalars(posterior) & constrained(posterior)
     if walled.sum() > _WALLS_BORNE:
         sweep.blocks = [*sweep.blocks, *one_by_one(sweep.posterior, walled)]
-    return sweep
+    return with_crossings(sweep, posterior)
 
 
 def _scales(posterior: Posterior) -> tuple[Bools, float]:
@@ -80,7 +79,7 @@ def _scales(posterior: Posterior) -> tuple[Bools, float]:
     for draw in (family for family in posterior.graph.families if isinstance(family, Draw)):
         effects = posterior.free[draw.variable.ids].sum() * (draw.variable.role == "var")
         if effects and isinstance(draw.law, Simple) and draw.law.distribution.name in _NORMALS:
-            own = _behind(posterior, [draw.law.arguments[-1]]) & posterior.continuous
+            own = behind(posterior, [draw.law.arguments[-1]]) & posterior.continuous
             if own.any():
                 count = own.sum() if draw.law.arguments[-1].free else math.prod(draw.law.shape)
                 scales, fewest = scales | own, min(fewest, effects / count)
@@ -114,7 +113,7 @@ def _hamiltonian(posterior: Posterior, most_states: int) -> Sweep:
 def one_by_one(posterior: Posterior, chosen: Bools) -> list[Block]:
     if not chosen.any():
         return []
-    if (chosen & _counted(posterior)).any():
+    if (chosen & counted(posterior)).any():
         return _stepwise(posterior, chosen)
     try:
         return Blocking(posterior.view, chosen).blocks()
@@ -124,7 +123,7 @@ def one_by_one(posterior: Posterior, chosen: Bools) -> list[Block]:
 
 def _stepwise(posterior: Posterior, chosen: Bools) -> list[Block]:
     """Where pairs too leave states cut off, the chains' different starts will show it."""
-    tied = chosen & ~posterior.continuous & (constrained(posterior) | _counted(posterior))
+    tied = chosen & ~posterior.continuous & (constrained(posterior) | counted(posterior))
     pairs = [PairMetropolis(posterior, tied)] if tied.sum() > 1 else []
     return [SiteMetropolis(posterior, chosen), *pairs] if chosen.any() else []
 
@@ -132,67 +131,7 @@ def _stepwise(posterior: Posterior, chosen: Bools) -> list[Block]:
 def _metropolis(posterior: Posterior) -> Sweep:
     continuous = posterior.continuous
     blocks: list[Block] = [RandomWalk(posterior, continuous)] if continuous.any() else []
-    single = posterior.free & _scalars(posterior)
+    single = posterior.free & scalars(posterior)
     if continuous.sum() <= _WALKED_ALONE:
         single &= ~continuous
-    return Sweep(posterior, blocks + _stepwise(posterior, single))
-
-
-def _scalars(posterior: Posterior) -> Bools:
-    return posterior.graph.elements_where(lambda variable: variable.domain.kind not in RANKS)
-
-
-def _counted(posterior: Posterior) -> Bools:
-    """The elements of multinomial draws, which must keep their total."""
-    draws = (family for family in posterior.graph.families if isinstance(family, Draw))
-    return elements_defined(posterior.graph, (d for d in draws if d.law.discrete and d.law.shape))
-
-
-def constrained(posterior: Posterior) -> Bools:
-    """The elements of the variables that a `require` or an observed definition depends on."""
-    graph = posterior.graph
-    hard = [
-        family.value
-        for family in graph.families
-        if (isinstance(family, Weight) and family.statement == "require")
-        or (isinstance(family, Definition) and posterior.observed[family.variable.ids].any())
-    ]
-    return _behind(posterior, hard)
-
-
-def smooth_elements(posterior: Posterior) -> Bools:
-    """The continuous elements, less the scalars at which the density jumps."""
-    roots = (root for family in posterior.graph.families for root in _written(family))
-    nodes = (node for root in roots for node in _unchecked(root))
-    steps = (node for node in nodes if isinstance(node, Apply) and node.name in _STEPPED)
-    compared = [child for step in steps for child in step.children if child.kind == "real"]
-    return posterior.continuous & ~(_behind(posterior, compared) & _scalars(posterior))
-
-
-def _behind(posterior: Posterior, expressions: list[Expr]) -> Bools:
-    """The elements of the variables that these read, also through definitions."""
-    definitions = [f for f in posterior.graph.families if isinstance(f, Definition)]
-    read: set[Random] = set()
-    while fresh := {v for expression in expressions for v in variables_read(expression)} - read:
-        read |= fresh
-        expressions = [family.value for family in definitions if family.variable.node in fresh]
-    return posterior.graph.elements_where(lambda variable: variable.node in read)
-
-
-def _written(family: Family) -> list[Expr]:
-    """The expressions of a statement, without the tests that its law adds."""
-    if isinstance(family, Draw):
-        return [argument for argument, _ in family.law.arguments_and_ranks()]
-    return [] if isinstance(family, Weight) and family.statement == "require" else [family.value]
-
-
-def _unchecked(root: Expr) -> Iterator[Expr]:
-    """The nodes that read a variable, apart from those that only look for faults."""
-    pending, seen = [root], {root}
-    while pending:
-        node = pending.pop()
-        yield node
-        children = [node.value] if isinstance(node, Check) else node.children
-        fresh = {child for child in children if child.random} - seen
-        pending += fresh
-        seen |= fresh
+    return with_crossings(Sweep(posterior, blocks + _stepwise(posterior, single)), posterior)
