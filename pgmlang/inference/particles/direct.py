@@ -169,7 +169,7 @@ def propose_likelihood_weighting(problem: Problem, request: Request) -> Step:
 
 def with_proposal(problem: Problem, request: Request) -> Step:
     """Each variable that the option names copies its guess, and weighs it by its own law."""
-    guesses = _guesses(problem, request.options["proposal"])
+    guesses = guesses_of(problem, request.options["proposal"])
     families: list[Family] = [
         Definition((), variable, (), guess.node, variable.span)
         for variable, guess in guesses.items()
@@ -189,7 +189,8 @@ def with_proposal(problem: Problem, request: Request) -> Step:
     return Ancestral(problem, request, reason, (graph, kept & ~problem.observed))
 
 
-def _guesses(problem: Problem, names: Mapping[str, Any]) -> dict[Variable, Variable]:
+def guesses_of(problem: Problem, names: Mapping[str, Any]) -> dict[Variable, Variable]:
+    """Each variable that a `proposal` option names, with its guess."""
     graph, span = problem.graph, problem.query.using.span if problem.query.using else None
     drawn = {family.variable for family in graph.families if isinstance(family, Draw)}
     drawn -= {family.variable for family in graph.families if isinstance(family, Definition)}
