@@ -15,7 +15,7 @@ from pgmlang.inference.messages.field import Field
 from pgmlang.inference.messages.iteration import Settings, Solution
 
 _MOST_PULL, _MOST_RATIO = 200.0, 400.0  # logs that together stay within a float
-_NOTHING = np.zeros(0)
+_NOTHING: Floats = np.zeros(0)
 _FLAGS = {"reassoc", "contract", "nnan", "nsz", "arcp"}
 _fast_kernel = kernel_with(_nrt=False, fastmath=_FLAGS)
 
@@ -145,7 +145,7 @@ class PairwiseSweeper:
         edges, tables, messages = self.edges, self._tables, self._messages
         if self._as_ratios:
             self._own = self._beliefs = _NOTHING
-            beliefs = self._logs - np.maximum(*self._logs.T)[:, None]
+            beliefs: Floats = self._logs - np.maximum(*self._logs.T)[:, None]
             np.exp(beliefs, out=beliefs)
             bethe, pairs = _bethe_of_ratios.sized(self.work), self.field.scopes.elements
             free = bethe(edges, pairs, tables, messages, beliefs, edges.start.copy())
