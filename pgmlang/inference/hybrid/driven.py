@@ -19,7 +19,7 @@ from pgmlang.inference.algorithm import Request
 from pgmlang.inference.gibbs.gaussian import Read
 from pgmlang.inference.gibbs.scatter import flat_position
 from pgmlang.inference.hybrid.jumps import FromLaw, Jumps, Offer, law_of, local_moves
-from pgmlang.inference.particles.direct import _guesses
+from pgmlang.inference.particles.direct import guesses_of
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.step import Sweep, chain_step
@@ -63,7 +63,7 @@ def _from_laws(posterior: Posterior) -> Iterator[Offer]:
 
 def _guessed(problem: Problem, posterior: Posterior, names: Mapping[str, Any]) -> Iterator[Offer]:
     inline, known = Inliner(problem.graph.families), posterior.free | posterior.observed
-    for variable, guess in _guesses(problem, names).items():
+    for variable, guess in guesses_of(problem, names).items():
         for draw in problem.graph.families:
             if isinstance(draw, Draw) and draw.variable is guess:
                 draw = mapped(draw, inline)
