@@ -52,7 +52,8 @@ class Kernel(Generic[P, R]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By name where it has one, so that another process finds its own machine code."""
-        module, name = self.function.__module__, self.function.__name__
+        # The ufuncs of older NumPy releases have no module.
+        module, name = getattr(self.function, "__module__", ""), self.function.__name__
         if module.startswith("pgmlang.") and getattr(sys.modules[module], name, None) is self:
             from pkgutil import resolve_name
 

@@ -85,7 +85,7 @@ def test_labelled_arrays_and_frames(model):
     assert float(data["strong"].sel(Team="bees", strong_state=True)) == pytest.approx(expected)
     assert float(data["level"].sel(moment="sd")[3]) == pytest.approx(2)
     frame = answer.to_frame().set_index(["variable", "state"])
-    assert frame["value"]["strong[bees]", "true"] == pytest.approx(expected)
+    assert frame["value"].to_dict()["strong[bees]", "true"] == pytest.approx(expected)
 
 
 def test_a_models_graph_and_plates(model):
