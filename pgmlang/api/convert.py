@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.api.model import load
+from pgmlang.api.loading import load
 from pgmlang.base.errors import ModelError, OptionError
 from pgmlang.base.files import format_suffix
 from pgmlang.formats import networks

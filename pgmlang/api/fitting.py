@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pgmlang.api.given import ColumnTypes
+from pgmlang.api.loading import network_model
 from pgmlang.api.program import Program
 from pgmlang.base.errors import DataError, NotApplicable, NotConverged, OptionError
 from pgmlang.base.files import format_suffix, write_bytes
 from pgmlang.formats import networks
-from pgmlang.formats.data import Rows, read_rows
+from pgmlang.formats.data import Rows, Sources, read_rows
 from pgmlang.formats.data.parameter_files import labelled, parameter_file
 from pgmlang.formats.networks.network import Network
 from pgmlang.formats.networks.to_graph import graph_of
@@ -150,7 +151,7 @@ def _learnt_network(graph: FactorGraph, parameters: Mapping[str, Any]) -> Networ
 
 def with_parameters(model: "Model", parameters: Mapping[str, Any]) -> "Model":
     if model.graph.tables is not None:
-        return model.of_network(graph_of(_learnt_network(model.graph, parameters)))
+        return network_model(graph_of(_learnt_network(model.graph, parameters)), Sources())
     return model.with_data(_labelled(model.graph, parameters))
 
 

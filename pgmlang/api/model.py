@@ -1,4 +1,4 @@
-"""A loaded model, and the functions that load one."""
+"""A loaded model."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,17 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from pgmlang.api.given import Names
 from pgmlang.api.program import Program, checked_seed
-from pgmlang.base.errors import Error, FixedValue, ModelError, OptionError
-from pgmlang.base.files import format_suffix, read_text
-from pgmlang.base.source import Source
-from pgmlang.formats import networks
+from pgmlang.base.errors import FixedValue, ModelError, OptionError
 from pgmlang.formats.data import Sources
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query
 from pgmlang.inference.context import Budget
-from pgmlang.lowering import Namespace, lower, parse_using
-from pgmlang.lowering.horizon import NOMINAL_LENGTH, Horizon, Unsupplied
-from pgmlang.planner.tables.viewing import states_of, whole_view
+from pgmlang.lowering import Namespace, parse_using
+from pgmlang.lowering.horizon import Horizon
+from pgmlang.planner.tables.viewing import whole_view
 from pgmlang.report.presented import Answer
 from pgmlang.runtime.budgets import budget_of
 from pgmlang.runtime.running import Progress
@@ -210,10 +207,6 @@ class Model:
         model, own = self.prepared(query.text, None)
         return model, replace(own, name=query.name, using=query.using, span=query.span)
 
-    @staticmethod
-    def of_network(graph: FactorGraph) -> "Model":
-        return _network(graph, Sources())
-
     def stream(
         self,
         query: str | None = None,
@@ -262,7 +255,7 @@ class Model:
 
     def with_data(self, data: Any) -> "Model":
         """This model with some of its inputs replaced."""
-        return self._reload(_sources(data, self._inputs.copy()))
+        return self._reload(with_inputs(data, self._inputs.copy()))
 
     def check(self) -> None:
         """Raise the faults that show only at some values of the finite variables."""
@@ -299,31 +292,6 @@ class Model:
         )
 
 
-class _AwaitingData(Model):
-    """A sequence model whose timed data are absent. It can stream; all else raises the error."""
-
-    def __init__(
-        self, inputs: Sources, reload: Callable[..., Model], error: Error, size: str
-    ) -> None:
-        self._inputs, self._reload, self._error, self._size = inputs, reload, error, size
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("graph", "namespace", "queries", "names_of", "_parse"):
-            raise self._error.with_traceback(None)
-        raise AttributeError(name)
-
-    has_params = False  # with no data, there is nothing to fit them to
-
-    def length_name(self) -> str:
-        return self._size
-
-    def _repr_html_(self) -> None:
-        return None
-
-    def __repr__(self) -> str:
-        return f"<Model that awaits its data, or a stream of them: {self._error.message}>"
-
-
 def meant_for(query: Query, queries: Sequence[Query], using: str | None) -> str | None:
     """An algorithm that is named for several queries leaves their fit alone, unless it learns."""
     if using and query.question == "fit" and any(other.question != "fit" for other in queries):
@@ -333,67 +301,7 @@ def meant_for(query: Query, queries: Sequence[Query], using: str | None) -> str 
     return using
 
 
-def load(path: str | PathLike[str], data: Any = None, queries: Sequence[str] = ()) -> Model:
-    """Open a `.pgm` model or a network file, gzipped or not.
-
-    `data` is a mapping of names to values, a data frame, or the path of a data file. Any `queries`
-    that are still to be asked count as readers of the data.
-    """
-    file = Path(path)
-    if format_suffix(file) in networks.SUFFIXES:
-        return _network(networks.read_graph(file), _sources(data, Sources()))
-    if format_suffix(file) != ".pgm":
-        read_text(file)
-        endings = ", ".join([".pgm", *networks.SUFFIXES])
-        raise ModelError(f"cannot tell the format of {file}", hint=f"the endings are {endings}")
-    source = Source(str(file), read_text(file))
-    return _compiled(source, file.parent, queries, _sources(data, Sources()))
-
-
-def loads(text: str, data: Any = None) -> Model:
-    """Compile a model from its text. Files that it names are relative to the current folder."""
-    return _compiled(Source("<model>", text), Path(), (), _sources(data, Sources()))
-
-
-def _compiled(
-    source: Source,
-    folder: Path,
-    queries: Sequence[str],
-    inputs: Sources,
-    *more: str,
-    horizon: Horizon | None = None,
-) -> Model:
-    reload = partial(_compiled, source, folder, queries)
-    try:
-        lowered = lower(source, folder, inputs, [*queries, *more], states_of, horizon)
-    except Error as error:
-        sizes = [e.sizes if isinstance(e, Unsupplied) else frozenset() for e in error.errors]
-        for size in () if horizon else sorted(frozenset.intersection(*sizes)):
-            if _is_sequence(waiting := _AwaitingData(inputs, reload, error, size), size):
-                return waiting
-        raise
-    reload = partial(reload, horizon=horizon)
-    return Model(lowered.graph, lowered.names, lowered.queries, inputs, reload, lowered.lengths)
-
-
-def _is_sequence(model: Model, size: str) -> bool:
-    """Whether something steps along a size, or the file asks to `filter`."""
-    from pgmlang.views.chain.axes import lagged_variables
-
-    try:
-        nominal = model.at_horizon(Horizon(size, NOMINAL_LENGTH))
-    except Error:
-        return False
-    steps = any(v.shape[0] >= NOMINAL_LENGTH - 1 for v in lagged_variables(nominal.graph))
-    return steps or any(query.question == "filter" for query in nominal.queries)
-
-
-def _network(graph: FactorGraph, inputs: Sources, *_queries: str) -> Model:
-    inputs.check_used(())
-    return Model(graph, Namespace.of_graph(graph), (), inputs, partial(_network, graph))
-
-
-def _sources(data: Any, sources: Sources) -> Sources:
+def with_inputs(data: Any, sources: Sources) -> Sources:
     if isinstance(data, Sources):
         return data
     if isinstance(data, str | PathLike):

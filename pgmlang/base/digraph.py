@@ -43,6 +43,16 @@ class Digraph:
         return list(seen)[seen.get(node, 0) :][::-1]
 
 
+def components(count: int, sources: Ints, targets: Ints) -> tuple[int, Ints]:
+    """How many parts the edges, taken both ways, join `0..<count` into, and each node's part."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    edges = coo_array((np.ones(len(sources)), (sources, targets)), (count, count))
+    parts, part_of = connected_components(edges, directed=False)
+    return parts, part_of.astype(np.int64)
+
+
 @kernel
 def _spread(start: Ints, successors: Ints, reached: Bools, stack: Ints) -> None:
     height = 0

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.api.model import Model, load, meant_for
+from pgmlang.api.loading import load
+from pgmlang.api.model import Model, meant_for
 from pgmlang.api.program import Program
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import Error, EvidenceError, ImpossibleEvidence, OptionError

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.api.model import load
+from pgmlang.api.loading import load
 from pgmlang.api.stream import Stream
 from pgmlang.base.errors import DataError, Error, OptionError, listing, near_miss
 from pgmlang.cli import console

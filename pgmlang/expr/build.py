@@ -84,7 +84,7 @@ def apply(name: str, *operands: Operand, span: Span | None = None) -> Expr:
         raise ModelError(f"{name} cannot take arguments of shape {shapes}", span)
     kind = _number_kind(name, arguments) if operation.kind == "number" else operation.kind
     if name in _NEUTRAL:
-        arguments = [a for a in arguments if not _is_scalar(a, _NEUTRAL[name])] or arguments[:1]
+        arguments = [a for a in arguments if not is_number(a, _NEUTRAL[name])] or arguments[:1]
     if name in PAIRWISE.values() and len(arguments) == 1 and arguments[0].kind == kind:
         return arguments[0]
     return _folded(Apply(name, arguments, shape, kind, span))
@@ -108,7 +108,7 @@ def _number_kind(name: str, arguments: Sequence[Expr]) -> Kind:
     return "int" if most <= 3 else "real"
 
 
-def _is_scalar(node: Expr, number: float) -> bool:
+def is_number(node: Expr, number: float) -> bool:
     return isinstance(node, Constant) and not node.shape and bool(node.value == number)
 
 

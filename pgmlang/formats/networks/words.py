@@ -9,6 +9,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import ModelError
 from pgmlang.base.source import Span
+from pgmlang.formats.data.numerals import is_number
 
 QUOTED = r'"(?:[^"\\]++|\\[\s\S])*+"'
 _PIECE = 1 << 20
@@ -32,21 +33,13 @@ def read_numbers(text: str, span: Span, title: str) -> bytes:
     try:
         return packed_numbers(text)
     except ValueError:
-        word = next(word for word in re.finditer(r"\S+", text) if not _is_number(word[0]))
+        word = next(word for word in re.finditer(r"\S+", text) if not is_number(word[0]))
     aligned = len(text) == span.end - span.start
     at = span.start + word.start() if aligned else span.source.text.find(word[0], span.start)
     if span.start <= at < span.end:
         span = Span(span.source, at, at + len(word[0]))
     hint = "write decimals with a point" if re.fullmatch(r"\d+,\d+", word[0]) else None
     raise ModelError(f"expected a number in {title}, found '{word[0][:40]}'", span, hint)
-
-
-def _is_number(word: str) -> bool:
-    try:
-        float(word)
-    except ValueError:
-        return False
-    return "_" not in word
 
 
 def spell_numbers(numbers: Iterable[float], separator: str = " ") -> str:

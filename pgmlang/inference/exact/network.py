@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Ints
+from pgmlang.base.digraph import components
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.context import Budget
 from pgmlang.inference.finite import FiniteProblem
@@ -30,15 +31,10 @@ class Network:
 
     def parts(self, scopes: int | None = None) -> tuple[int, Ints]:
         """How many parts the first `scopes` (or all) join the positions into, and that of each."""
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         end = self.scopes.start[len(self.scopes) if scopes is None else scopes]
         members = self.scopes.elements[:end]
         leaders = self.scopes.elements[self.scopes.start[self.scopes.owners[:end]]]
-        edges = coo_array((np.ones(end), (leaders, members)), (len(self.sizes),) * 2)
-        count, part_of = connected_components(edges, directed=False)
-        return count, part_of.astype(np.int64)
+        return components(len(self.sizes), leaders, members)
 
 
 def network_of(problem: FiniteProblem) -> Network:

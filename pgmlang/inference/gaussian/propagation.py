@@ -3,6 +3,7 @@
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.digraph import components
 from pgmlang.base.sparse import Sparse
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.gaussian.posterior import Beliefs, Improper
@@ -17,9 +18,6 @@ def has_loops(system: System, blocks: Ints) -> bool:
 
 
 def _loops(rows: Ints, nodes: Ints) -> bool:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     count = int(nodes.max(initial=0)) + 1
     rows, nodes = np.divmod(np.unique(rows * count + nodes), count)
     # Rows over the same nodes are one factor; a sum of random keys tells them apart.
@@ -28,8 +26,7 @@ def _loops(rows: Ints, nodes: Ints) -> bool:
     factors = np.unique(keys, return_inverse=True)[1]
     ends = np.divmod(np.unique(factors[rows] * count + nodes), count)
     size = count + len(keys)
-    links = coo_array((np.ones(len(ends[0])), (ends[0] + count, ends[1])), (size, size))
-    return bool(len(ends[0]) > size - connected_components(links, directed=False)[0])
+    return len(ends[0]) > size - components(size, ends[0] + count, ends[1])[0]
 
 
 class LoopyBeliefs(Beliefs):

@@ -23,6 +23,7 @@ from pgmlang.expr.build import (
     build,
     constant,
     gather,
+    is_number,
     loop_over,
     reduce,
     reduce_first_axis,
@@ -35,7 +36,7 @@ from pgmlang.expr.nodes import Count, Expr, Guard, Loop, Plate, Random, Symbol
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.gibbs.conjugate import Naturals, write_draws
 from pgmlang.inference.gibbs.scatter import flat_position, increase, listed
-from pgmlang.views.conjugate.reading import Indices, all_alike, is_number, same_place
+from pgmlang.views.conjugate.reading import Indices, all_alike, same_place
 from pgmlang.views.conjugate.view import (
     Conditional,
     ConjugateView,

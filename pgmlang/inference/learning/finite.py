@@ -9,6 +9,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints
+from pgmlang.base.digraph import components
 from pgmlang.base.errors import Error, NotApplicable, blaming
 from pgmlang.expr.evaluate import Rows
 from pgmlang.graph.factor_graph import FactorGraph
@@ -185,13 +186,9 @@ class FiniteEStep(EStep):
     @cached_property
     def _cases(self) -> Ints:
         """For each element, a number that it shares with all that it is linked to."""
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         scopes = Scopes.joined([Scopes.of_rows(part.scope) for part in self._parts])
         leaders, size = scopes.elements[scopes.start[scopes.owners]], len(self._states)
-        edges = coo_array((np.ones(len(leaders)), (leaders, scopes.elements)), (size, size))
-        return np.asarray(connected_components(edges, directed=False)[1], np.int64)
+        return components(size, leaders, scopes.elements)[1]
 
     def batches(self, count: int, generator: np.random.Generator) -> Sequence[EStep]:
         if len(self._fixed):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
+from pgmlang.potentials.scaling import log_total
 
 _KERNELS = 120
 _SHRINKINGS = np.array([2.0, 1, 1, 0.3, 0.3, 0.1])  # of the usual bandwidth, for separate modes
@@ -12,15 +13,8 @@ _FREEDOM = 4.0  # of the kernels, whose heavy tails keep importance weights boun
 _LEAST_SHARE = 0.25  # the effective share of the particles on which a mixture is built
 
 
-def log_sum(logs: Floats) -> Floats:
-    """Over the last axis."""
-    top = logs.max(axis=-1)
-    top = np.where(np.isfinite(top), top, 0.0)
-    return np.asarray(top + np.log(np.exp(logs - top[..., None]).sum(axis=-1)))
-
-
 def shares_of(logs: Floats) -> Floats:
-    return np.asarray(np.exp(logs - log_sum(logs)))
+    return np.asarray(np.exp(logs - log_total(logs)))
 
 
 def effective_size(shares: Floats) -> float:
@@ -78,4 +72,4 @@ class Mixture:
             for k in range(size)
         )
         logs = -(_FREEDOM + size) / 2 * np.log1p(squares / _FREEDOM)
-        return points, log_sum(logs - np.log(self.widths).sum(axis=1))
+        return points, log_total(logs - np.log(self.widths).sum(axis=1))

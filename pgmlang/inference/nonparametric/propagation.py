@@ -14,11 +14,11 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.nonparametric.clouds import (
     Mixture,
     effective_size,
-    log_sum,
     resampled,
     shares_of,
 )
 from pgmlang.inference.nonparametric.factors import Factor, Network, Node, Weights
+from pgmlang.potentials.scaling import log_total
 
 _PAIRS_AT_ONCE = 1 << 15
 _DEFENSIVE_KERNELS = 12  # of the first mixture stay for good, to find modes that were missed
@@ -98,7 +98,7 @@ class Propagation:
         values = {other: self._sent[other, factor].points[None] for other in others}
         logs = sum((self._sent[other, factor].logs for other in others), np.zeros(1))
         parts = np.array_split(points, 1 + len(points) * len(logs) // _PAIRS_AT_ONCE)
-        sums = (log_sum(self.weights(factor, values | {node: p[:, None]}) + logs) for p in parts)
+        sums = (log_total(self.weights(factor, values | {node: p[:, None]}) + logs) for p in parts)
         return np.concatenate(list(sums))
 
 

@@ -15,7 +15,16 @@ from pgmlang.distributions.exponential import (
     raised,
 )
 from pgmlang.expr.affine import box_of
-from pgmlang.expr.build import apply, build, entry_of_product, gather, reduce, renamed, substitute
+from pgmlang.expr.build import (
+    apply,
+    build,
+    entry_of_product,
+    gather,
+    is_number,
+    reduce,
+    renamed,
+    substitute,
+)
 from pgmlang.expr.nodes import Apply, Constant, Expr, Reduce, Switch, plate_symbols
 from pgmlang.graph.variables import Variable
 from pgmlang.views.conjugate.polynomials import (
@@ -29,7 +38,6 @@ from pgmlang.views.conjugate.polynomials import (
 from pgmlang.views.conjugate.reading import (
     Indices,
     Readers,
-    is_number,
     is_operation,
     split_read,
 )

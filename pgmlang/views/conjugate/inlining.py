@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pgmlang.expr.build import build, constant, gather, rebuild, substitute, switch
+from pgmlang.expr.build import build, constant, gather, is_number, rebuild, substitute, switch
 from pgmlang.expr.nodes import (
     Check,
     Constant,
@@ -19,7 +19,7 @@ from pgmlang.expr.nodes import (
 )
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.families import Definition, Family, defined_elements, rows_of
-from pgmlang.views.conjugate.reading import Indices, is_number, is_operation, with_reads
+from pgmlang.views.conjugate.reading import Indices, is_operation, with_reads
 
 _DEEPEST = 60  # levels of an expression; a longer run of definitions stays stored
 

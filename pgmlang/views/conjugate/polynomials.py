@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pgmlang.distributions.exponential import Statistic
-from pgmlang.expr.build import apply, constant, reduce, renamed, substitute, switch
+from pgmlang.expr.build import apply, constant, is_number, reduce, renamed, substitute, switch
 from pgmlang.expr.nodes import Constant, Expr, Plate, Symbol
-from pgmlang.views.conjugate.reading import Indices, all_alike, is_number
+from pgmlang.views.conjugate.reading import Indices, all_alike
 
 ZERO, ONE = constant(0.0), constant(1.0)
 _MOST_MONOMIALS = 600

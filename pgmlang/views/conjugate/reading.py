@@ -25,10 +25,6 @@ def split_read(node: Expr) -> tuple[Expr, Indices]:
     return (node.base, node.indices) if isinstance(node, Gather) else (node, ())
 
 
-def is_number(node: Expr, number: float) -> bool:
-    return isinstance(node, Constant) and not node.shape and bool(node.value == number)
-
-
 def is_operation(node: Expr, *names: str) -> bool:
     return isinstance(node, Apply) and node.name in names
 
