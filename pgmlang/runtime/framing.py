@@ -98,7 +98,7 @@ class Framer:
 
     def shifted(self, memory: Floats, time: int) -> Floats:
         """A memory for the next step, with nothing yet in `now`."""
-        memory = memory[self._shift]
+        memory = memory.take(self._shift)
         memory[_TIME] = time
         return memory
 

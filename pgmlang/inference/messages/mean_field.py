@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints, ranges, starts_of
+from pgmlang.base.arrays import Array, Floats, Ints, ranges, starts_of
 from pgmlang.graph.tables import Scopes, strides_in
 from pgmlang.inference.messages import pairwise
 from pgmlang.inference.messages.buckets import Buckets
@@ -336,7 +336,7 @@ def _sweep_sites(
 
 @inner_kernel
 def _add_neighbours(
-    edges: pairwise.Edges, tables: Floats, others: Ints, beliefs: Floats, site: int, logs: Floats
+    edges: pairwise.Edges, tables: Floats, others: Array, beliefs: Floats, site: int, logs: Floats
 ) -> None:
     size = len(logs)
     if size == 2:
@@ -360,7 +360,7 @@ def _add_neighbours(
 def _sweep_pairs(
     edges: pairwise.Edges,
     tables: Floats,
-    others: Ints,
+    others: Array,
     unary: Floats,
     beliefs: Floats,
     logs: Floats,
@@ -376,7 +376,7 @@ def _sweep_pairs(
 
 @lean_kernel
 def _pair_energy(
-    edges: pairwise.Edges, tables: Floats, others: Ints, beliefs: Floats, logs: Floats
+    edges: pairwise.Edges, tables: Floats, others: Array, beliefs: Floats, logs: Floats
 ) -> float:
     size, total = len(logs), 0.0
     for site in range(len(edges.start) - 1):

@@ -28,7 +28,9 @@ class _Grid:
 
 def grid_too_wide(problem: Problem) -> str | None:
     grid = problem.derived(_grid)
-    return Deferral(grid.too_wide) if grid and problem.query.using else grid and grid.too_wide
+    if grid is None:
+        return None
+    return Deferral(grid.too_wide) if problem.query.using else grid.too_wide
 
 
 def propose(problem: Problem, request: Request, method: str, reason: str) -> Step | str:
@@ -54,7 +56,7 @@ def _grid(problem: Problem) -> _Grid | None:
     if isinstance(view, str) or not (too_wide := view.too_wide(len(problem.given.elements))):
         return None
     field = _as_weights(view.field)
-    return field and _Grid(view.nodes, field, too_wide)
+    return _Grid(view.nodes, field, too_wide) if field else None
 
 
 def _as_weights(energy: energies.Field) -> Field | None:
