@@ -22,6 +22,7 @@ from pgmlang.inference.gibbs.sites import SiteBySite, is_enumerated
 from pgmlang.inference.gibbs.trees import finite_tree
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.blocks import Block, Generated
+from pgmlang.inference.sampling.crossings import with_crossings
 from pgmlang.inference.sampling.posterior import Posterior, unknowns, within_turns
 from pgmlang.inference.sampling.step import Sweep, chain_step
 from pgmlang.views.conjugate.view import ConjugateView
@@ -208,7 +209,8 @@ def propose(problem: Problem, request: Request) -> Step | str:
         return Deferral("a finite model is sampled through its tables")
 
     def design(posterior: Posterior) -> Sweep:
-        return Sweep(posterior, Blocking(posterior.view, posterior.free).blocks())
+        blocks = Blocking(posterior.view, posterior.free).blocks()
+        return with_crossings(Sweep(posterior, blocks), posterior)
 
     return chain_step(problem, request, design)
 

@@ -3,7 +3,8 @@
 An effect is measured from its mean, and in units of its spread, given its parents and one
 imagined observation that stands for all the evidence on it. With an observation of no precision
 that is the non-centred form, and with a precise one the centred form. The warm-up learns these
-observations; the posterior is the same whatever they are.
+observations; the posterior is the same whatever they are. Positive effects are measured as
+logs, and probabilities as logits.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Bools, Floats, Ints, join
+from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.distributions import DISTRIBUTIONS, Simple
 from pgmlang.distributions.definition import log
 from pgmlang.expr.build import apply, constant, gather
@@ -21,7 +22,7 @@ from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements, restricted
 from pgmlang.inference.sampling.posterior import padded, with_setting
 from pgmlang.views.density.rows import target_of
-from pgmlang.views.density.transforms import can_standardise
+from pgmlang.views.density.transforms import NORMALS, can_standardise, linked
 
 _LONGEST_SPLIT = 4  # entries; the code grows as their cube
 _LEAST_INFORMATION = 0.01  # a precision times the effect's variance
@@ -50,6 +51,29 @@ def _in_turn(family: Family, moving: Bools) -> Iterator[Family]:
                 covariance[i][j] -= slope * covariance[j][k]
 
 
+def _log_gamma_moments(shape: Expr) -> tuple[Expr, Expr]:
+    """Nearly the mean and variance of the log of a Gamma draw of rate 1."""
+    return log(shape + 0.5) - 1 / shape, 1 / (shape + 0.5) + 1 / shape**2
+
+
+def _location_and_scale(law: Simple) -> tuple[Expr, Expr] | None:
+    """Of the `linked` value, if the law is one whose effects may be pooled."""
+    if can_standardise(law):
+        return law.canonical[-2], law.canonical[-1]
+    name = law.distribution.name
+    if name not in ("Beta", "Gamma", "InverseGamma"):
+        return None
+    first, second = law.canonical
+    mean, variance = _log_gamma_moments(first)
+    if name == "Beta":
+        other_mean, other_variance = _log_gamma_moments(second)
+        return mean - other_mean, apply("sqrt", variance + other_variance)
+    if not first.random:
+        return None  # the spread of its log is fixed, so there is no funnel
+    location = mean - log(second) if name == "Gamma" else log(second) - mean
+    return location, apply("sqrt", variance)
+
+
 class Pooling:
     """`graph` has the same density. For each effect, `ids` has a column: the effect, its
     observation's precision and value, and its spread."""
@@ -57,7 +81,7 @@ class Pooling:
     def __init__(self, graph: FactorGraph, moving: Bools) -> None:
         self.graph = graph
         self._ids: list[Ints] = [np.zeros((4, 0), np.int64)]
-        self._logged: list[Ints] = []
+        self._supports: list[str] = []
         varying = {v.node for v in graph.variables_among(np.flatnonzero(moving))}
         varying |= {f.variable.node for f in graph.families if isinstance(f, Definition)}
         families: list[Family] = []
@@ -65,8 +89,9 @@ class Pooling:
             if not (isinstance(family, Draw) and isinstance(family.law, Simple)):
                 families.append(family)
                 continue
-            parents = {v for part in family.law.arguments[-2:] for v in variables_read(part)}
-            if not (can_standardise(family.law) and parents & varying - {family.variable.node}):
+            place = _location_and_scale(family.law)
+            parents = {v for part in place or () for v in variables_read(part)}
+            if not (place and parents & varying - {family.variable.node}):
                 families.append(family)
                 continue
             rows = moving[defined_elements(family)[:, 0]]
@@ -74,7 +99,8 @@ class Pooling:
             families += [] if rows.all() else [restricted(family, ~rows)]
         self.graph = replace(self.graph, families=tuple(families))
         self.ids = np.hstack(self._ids)
-        self.logged = join(self._logged).astype(bool)
+        supports = np.array(self._supports, str).repeat([ids.shape[1] for ids in self._ids[1:]])
+        self._positive, self._shares = supports == "positive", supports == "probability"
         self.effects = padded(np.zeros(0, bool), self.graph.element_count)
         self.effects[self.ids[0]] = True
 
@@ -87,19 +113,19 @@ class Pooling:
             settings.append(setting)
         offsets = defined_elements(family)[:, 0] - variable.first
         self._ids.append(np.array([v.first + offsets for v in (variable, *settings)]))
-        self._logged.append(np.full(len(offsets), law.support == "positive"))
+        self._supports.append(law.support)
         precision, seen = (gather(setting.node, family.indices) for setting in settings[:2])
-        *_, location, scale = law.canonical
+        place = _location_and_scale(law)
+        assert place
+        location, scale = place
         share = 1 / (1 + precision * scale**2)  # of the prior in the mean
         mean, spread = seen + share * (location - seen), scale * apply("sqrt", share)
-        effect: Expr = target_of(family)
-        if law.distribution.name in ("Normal", "LogNormal"):
-            guide = Simple(law.distribution, ("mean", "sd"), (mean, spread), law.span)
-            effect = log(effect) if law.support == "positive" else effect
-            misfit = (effect - seen) ** 2 - share * (location - seen) ** 2
+        effect = target_of(family)
+        guide = Simple(NORMALS[law.support], ("mean", "sd"), (mean, spread), law.span)
+        if law.distribution is guide.distribution:
+            misfit = (linked(effect, law.support) - seen) ** 2 - share * (location - seen) ** 2
             correction = 0.5 * (precision * misfit + log(share))
         else:
-            guide = Simple(DISTRIBUTIONS["Normal"], ("mean", "sd"), (mean, spread), law.span)
             correction = law.log_density(effect) - guide.log_density(effect)
         return [
             replace(family, law=guide),
@@ -108,7 +134,10 @@ class Pooling:
         ]
 
     def _linear(self, effects: Floats) -> Floats:
-        return np.where(self.logged, np.log(effects), effects) if self.logged.any() else effects
+        linear, shares = effects.copy(), effects[..., self._shares]
+        linear[..., self._positive] = np.log(effects[..., self._positive])
+        linear[..., self._shares] = np.log(shares / (1 - shares))
+        return linear
 
     def prepare(self, state: Floats) -> None:
         """At first, wide effects are centred and narrow ones are not."""

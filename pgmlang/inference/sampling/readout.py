@@ -62,6 +62,7 @@ class Readout:
             whole,
             self._derived if is_event else self._derived[:0],
             len(self._guards),
+            self._derived if query.expression and not is_event else self._derived[:0],
         )
 
     def of_states(

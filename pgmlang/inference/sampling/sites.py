@@ -41,8 +41,9 @@ class Sites:
 class SiteMetropolis(Block):
     algorithm, warmup = "metropolis", 500
 
-    def __init__(self, posterior: Posterior, chosen: Bools) -> None:
-        self.sites = Sites(posterior.graph, chosen)
+    def __init__(self, posterior: Posterior, chosen: Bools, turning: bool = False) -> None:
+        """If `turning`, the elements are angles, and some steps add or take away a whole turn."""
+        self.sites, self.turn = Sites(posterior.graph, chosen), 2 * np.pi * turning
         self.local = within_turns(posterior.view, posterior.free).local(self.sites.scopes)
         self.steps = 3 * self.local.steps * len(self.sites.elements)
         self.reason = f"{posterior.names(chosen)} by Metropolis steps, an element at a time"
@@ -51,7 +52,7 @@ class SiteMetropolis(Block):
         sites = self.sites
         ints = np.concatenate([sites.elements, sites.firsts, sites.counts])
         memory = np.append(np.ones(len(sites.elements)), np.zeros(self.local.work_size))
-        reals, tuned = np.append(sites.numbers, self.steps), np.zeros(1, np.int64)
+        reals, tuned = np.append(sites.numbers, [self.turn, self.steps]), np.zeros(1, np.int64)
         return Move(_visit_sites, (self.local,), reals, ints, memory, tuned)
 
 
@@ -91,7 +92,9 @@ def _visit_sites(
         leaps = uniform(stream) < (0.25 if count > 0 else 0.1)
         step = memory[site] * normal(stream) * (10.0 if leaps else 1.0)
         step = step if count == _REAL else np.rint(step + np.sign(step) / 2)
-        if count <= 0:
+        if numbers[-2] and uniform(stream) < 0.5:
+            new, leaps = old + step + numbers[-2] * (1 if uniform(stream) < 0.5 else -1), True
+        elif count <= 0:
             new = old + step
         elif leaps or count <= _FEW_STATES:
             new = listed_state(numbers, first, count, stream)

@@ -25,6 +25,7 @@ class Watch:
     whole_draws: int = 0  # how many draws of every column the answer cannot do without
     events: Ints = field(default_factory=lambda: NO_INTS)  # probabilities, which need a hit
     guards: int = 0  # the last columns are not asked about; they show an improper posterior
+    means: Ints = field(default_factory=lambda: NO_INTS)  # columns whose mean is the answer
 
     @cached_property
     def starts(self) -> Ints:

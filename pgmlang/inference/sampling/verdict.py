@@ -14,6 +14,8 @@ MOST_DIVERGENT = 1e-4  # the share of draws; even a few can mean that a region i
 _RUNAWAY = 1e100
 _SLOWEST = 4  # columns, chosen by how far they move in the last `_GLANCE` draws
 _GLANCE = 250
+_GROWTH = 4  # of the draws, when there is no telling how many more are needed
+_HEAVIEST_TAIL = 0.8  # a Pareto shape; from 1 on there is no mean
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,37 @@ def judge(summary: Summary, counts: dict[str, float], rule: Rule, hasty: bool) -
             f"{counts['divergences']:,.0f} of {draws:,} trajectories diverged, so part of the "
             "posterior may be missed; tighten the priors on scales, or try `using gibbs`"
         )
+    elif not verdict.advice and counts.get("restarts", np.inf) < LEAST.size:
+        verdict.advice, verdict.shortfall, verdict.apart = _CUT_OFF, _GROWTH, True
     elif not verdict.advice and not summary.mean[watch.events].all():
-        verdict.advice, verdict.shortfall = NO_HITS, 4
+        verdict.advice, verdict.shortfall = NO_HITS, _GROWTH
+    elif not verdict.advice and _outweighed(summary):
+        verdict.advice, verdict.shortfall = _HEAVY, _GROWTH
     return verdict
 
 
 _IMPROPER = "the posterior may be improper: give it a prior with `~`"
+_CUT_OFF = (
+    "zeros in the tables may keep the chains from some states; "
+    "try `using likelihood_weighting`, or allow more --memory for an exact answer"
+)
+_HEAVY = (
+    "a few draws of the expression outweigh the rest, so its mean may not exist; "
+    "ask for its log, for a probability, or for the quantiles that `marginal` gives"
+)
+
+
+def _outweighed(summary: Summary) -> bool:
+    """Whether a mean that is asked for rests on a heavy tail, by Hill's estimate of its shape."""
+    rows = np.isin(summary.traced, summary.tallies[0].watch.means)
+    if not rows.any():
+        return False
+    draws = summary.trace[rows]
+    distances = np.abs(draws - np.median(draws, axis=1, keepdims=True))
+    count = min(int(3 * np.sqrt(draws.shape[1])), draws.shape[1] // 5) + 2
+    largest = np.partition(distances, -count, axis=1)[:, -count:]
+    largest = largest[largest[:, 0] > 0]
+    return bool((np.log(largest / largest[:, :1]).mean(axis=1) > _HEAVIEST_TAIL).any())
 
 
 def _runaways(summary: Summary) -> Ints:

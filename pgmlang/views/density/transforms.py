@@ -3,14 +3,27 @@
 import math
 from dataclasses import dataclass
 
-from pgmlang.distributions import Law, Simple, Truncated
+from pgmlang.distributions import DISTRIBUTIONS, Distribution, Law, Simple, Truncated
 from pgmlang.distributions.definition import log, total
 from pgmlang.distributions.multivariate import outer_square
 from pgmlang.expr.build import apply, as_expr, build, constant, gather, select
 from pgmlang.expr.nodes import Expr, Operand
 
-_LOCATED = ("Normal", "Cauchy", "Laplace", "StudentT", "LogNormal")
+_LOCATED = ("Normal", "Cauchy", "Laplace", "StudentT", "LogNormal", "LogitNormal")
 _ENDS = {"positive": (0.0, math.inf), "probability": (0.0, 1.0)}
+_LINKS = {"positive": ("log", "exp"), "probability": ("logit", "logistic")}  # and their inverses
+
+_NORMAL = DISTRIBUTIONS["Normal"]
+_LOGIT_NORMAL = Distribution(
+    "LogitNormal",
+    _NORMAL.parameters,
+    "probability",
+    lambda x, *given: _NORMAL.log_density(apply("logit", x), *given) - log(x * (1 - x)),
+    lambda draw, *given: apply("logistic", _NORMAL.sample(draw, *given)),
+    bounds=lambda *_: (0, 1),
+)
+# For each support, the distribution of a value that is normal once `linked`.
+NORMALS = {"real": _NORMAL, "positive": DISTRIBUTIONS["LogNormal"], "probability": _LOGIT_NORMAL}
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,11 @@ def interval(u: Expr, x: Expr, low: Expr | None, high: Expr | None) -> Transform
     return Transform(u, constant(0.0), x)
 
 
+def linked(x: Expr, support: str) -> Expr:
+    """A scalar on the whole line."""
+    return apply(_LINKS[support][0], x) if support in _LINKS else x
+
+
 def can_standardise(law: Law) -> bool:
     return isinstance(law, Simple) and law.distribution.name in _LOCATED
 
@@ -56,12 +74,11 @@ def can_standardise(law: Law) -> bool:
 def standardised(u: Expr, x: Expr, law: Simple) -> Transform:
     """The non-centred form. Its Jacobian includes the law's density, with which it cancels."""
     *others, location, scale = law.canonical
-    value, plain, point = location + scale * u, x, u
-    if law.support == "positive":
-        value, plain, point = apply("exp", value), log(x), apply("exp", u)
-    density = law.distribution.log_density(point, *others, constant(0.0), constant(1.0))
-    density = density + u if law.support == "positive" else density
-    return Transform(value, law.checked(density), (plain - location) / scale)
+    value, standard = location + scale * u, law.distribution
+    if law.support in _LINKS:
+        value, standard = apply(_LINKS[law.support][1], value), _NORMAL
+    density = standard.log_density(u, *others, constant(0.0), constant(1.0))
+    return Transform(value, law.checked(density), (linked(x, law.support) - location) / scale)
 
 
 def simplex(u: Expr, x: Expr) -> Transform:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -112,8 +113,11 @@ class DensityView:
         """The rows of `families` that each block reaches."""
         return Blankets(self.families, self.graph.element_count, blocks)
 
-    def forward(self, drawn: Bools) -> Function:
-        """Draws these elements from their laws, in order, and returns the rest's log weight."""
+    def forward(self, drawn: Bools, reweighs: bool = False) -> Function:
+        """Draws these elements from their laws, in order, and returns the rest's log weight.
+
+        One that `reweighs` keeps their values instead, when its `index` is 1.
+        """
         makers: list[Maker] = [f for f in self.families if isinstance(f, Definition)]
         terms: list[Draw | Weight] = [f for f in self.families if isinstance(f, Weight)]
         uniform = [_uniform(v) for v in self._weightless if drawn[v.ids].any()]
@@ -129,7 +133,7 @@ class DensityView:
                 terms.append(Weight((), "energy", constant(-log_count), None))
             elif not whole.all():
                 terms.append(boxed(family, ~whole))
-        return self._run(makers, terms)
+        return self._run(makers, terms, reweighs)
 
     def evaluator(self, expression: Expr) -> Function:
         """Writes to `result` an expression's value in `state`; returns 0, or -inf for a fault."""
@@ -137,14 +141,17 @@ class DensityView:
         writer.assign(writer.window("result", 0, expression.shape), self._with_inputs(expression))
         return writer.finish()
 
-    def _run(self, makers: Sequence[Maker], terms: Sequence[Draw | Weight]) -> Function:
+    def _run(
+        self, makers: Sequence[Maker], terms: Sequence[Draw | Weight], reweighs: bool = False
+    ) -> Function:
         writer = Writer()
 
         def make(family: Maker) -> None:
-            if isinstance(family, Draw):
-                draw(writer, family.law, target_of(family))
-            else:
+            if isinstance(family, Definition):
                 define(writer, family)
+                return
+            with writer.nested("if not index") if reweighs else nullcontext():
+                draw(writer, family.law, target_of(family))
 
         for group in scheduled(makers, self.graph.element_count):
             group.write(writer, make)
