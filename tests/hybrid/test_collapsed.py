@@ -219,13 +219,17 @@ def test_gradients_through_a_finite_chain_with_zeros():
     assert found.diagnostics["gradients"] < 8 * 600
 
 
-def test_compiled_gradients_through_a_sum(monkeypatch):
+@pytest.mark.parametrize("level", [0, 1e8])
+def test_compiled_gradients_through_a_sum(monkeypatch, level):
     monkeypatch.setattr(policy, "mode", "compiled")
     y = np.random.default_rng(0).normal(0, 0.3, 60).cumsum()
     y += np.random.default_rng(1).normal(size=60)
     grid, steps = np.linspace(0.005, 2, 200), np.minimum.outer(range(60), range(60))
     logs = [stats.multivariate_normal.logpdf(y, cov=1 + s**2 * steps + np.eye(60)) for s in grid]
-    found = ask(FUNNEL, {"y": y}, "marginal(scale)", "hmc")
+    found = ask(
+        FUNNEL.replace("(0, 1)", f"({level}, 1)"), {"y": y + level}, "marginal(scale)", None
+    )
+    assert found.algorithms == ["hmc"]
     assert found.converged and found.diagnostics["draws"] < 10_000
     truth = special.softmax(logs - grid**2 / 2) @ grid
     assert_close(found, found["scale"].mean, truth, found["scale"].sd)
@@ -242,7 +246,10 @@ def test_a_cutset_of_a_grid():
     } }
     """
     data = {"field": np.random.default_rng(0).normal(size=(3, 3))}
-    found, truth = ask(text, data, "marginal(s)"), ask(text, data, "marginal(s)", "enumeration")
+    found, truth = (
+        ask(text, data, "marginal(s)", "collapsed_gibbs(draws = 600, warmup = 9)"),
+        ask(text, data, "marginal(s)", "enumeration"),
+    )
     assert_close(found, found["s"].probs, truth["s"].probs, 0.5)
 
 
@@ -272,3 +279,31 @@ def test_selection_with_unknown_noise():
     found = ask(text, data, "marginal(used, noise)", using)
     assert_states(found, "used", sets, weights.sum(axis=1))
     assert_close(found, found["noise"].mean, weights.sum(axis=0) @ grid, found["noise"].sd)
+
+
+def test_a_mixture_far_from_zero():
+    text = """
+    data y[N]: real
+    data level: real
+    var centre[2]: real ~ Normal([level - 1, level + 1], 1)
+    var z[N]: 0..<2 ~ Categorical([0.5, 0.5])
+    for i in 0..<N { y[i] ~ Normal(centre[z[i]], 1) }
+    """
+
+    def log_weight(z):
+        return stats.multivariate_normal.logpdf(Y, 2 * z - 1, np.eye(4) + (z[:, None] == z))
+
+    using = "collapsed_gibbs(draws = 800, warmup = 20)"
+    found = ask(text, {"y": Y + 1e9, "level": 1e9}, "marginal(z)", using)
+    assert_states(found, "z", *enumerated(2, 4, log_weight))
+
+
+def test_selection_among_many_is_collapsed_by_default(monkeypatch):
+    monkeypatch.setattr(policy, "mode", "compiled")
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(60, 32))
+    x[:, 1] = x[:, 0]
+    data = {"x": x, "y": 3 * x[:, 0] + generator.normal(size=60)}
+    found = ask(SELECTION.replace("300", "1e8"), data, "marginal(used)", None)
+    assert found.algorithms[0] == "collapsed_gibbs"
+    assert_close(found, found["used"].probs[:, 1], [0.5] * 2 + [0] * 30, 0.5)

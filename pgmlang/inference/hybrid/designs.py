@@ -20,6 +20,7 @@ from pgmlang.inference.hybrid.splits import Split, Splitter
 from pgmlang.inference.hybrid.switches import Switches
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.blocks import Block, Generated
+from pgmlang.inference.sampling.crossings import with_crossings
 from pgmlang.inference.sampling.designs import one_by_one
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.step import ChainStep, Sweep, chain_step
@@ -156,7 +157,10 @@ def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
             raise NotApplicable(
                 f"{stuck} cannot be integrated given {listing(names)}; sample it too"
             )
-        return _sweep(problem, splitter, split)
+        sweep = _sweep(problem, splitter, split)
+        if not request.named:
+            sweep.blocks = with_crossings(Sweep(posterior, sweep.blocks), posterior).blocks
+        return sweep
 
     step = chain_step(problem, request, design)
     if isinstance(step, ChainStep) and isinstance(sweep := step.sampler.sweep, _Collapsed):

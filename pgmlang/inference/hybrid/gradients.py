@@ -19,7 +19,6 @@ from pgmlang.graph.variables import Axis
 from pgmlang.inference.hybrid.integrals import (
     MOMENTS,
     Integral,
-    clear,
     expect,
     log_integral,
     region,
@@ -47,9 +46,7 @@ class CollapsedNuts(Nuts):
             )
         graph = replace(graph, families=(*graph.families, *terms))
         count = graph.element_count
-        free = padded(posterior.free, count) & ~graph.elements_where(
-            integral.variables.__contains__
-        )
+        free = padded(posterior.free, count)
         super().__init__(
             Posterior(graph, padded(posterior.observed, count), free), padded(chosen, count)
         )
@@ -144,7 +141,6 @@ def _differentiate(
     stream: Array,
 ) -> float:
     density, moments = function_at(functions, 0), region(layout, room, MOMENTS)
-    clear(layout, state)
     for at in range(len(moments)):
         moments[at] = 0.0
     height = invoke(density, state, position, gradient, work, stream, 1)

@@ -5,7 +5,10 @@ eliminate it. Eliminating gives the log of the integral; going back gives the ex
 each coefficient multiplies, which is the derivative of that log.
 
 An integral works in a *room* of five regions: the coefficients, their moments, a summary of each
-element, the position of each finite node, and the work of the code that fills it.
+element, the position of each node, and the work of the code that fills it.
+
+Gaussian elements are measured from where the state has them, and so are their moments. Measured
+from 0, the squares of large data would cancel and leave only rounding.
 """
 
 from collections.abc import Sequence
@@ -31,7 +34,7 @@ COEFFICIENTS, MOMENTS, SUMMARY, POSITIONS, WORK = range(5)
 
 @dataclass(frozen=True, eq=False)
 class Integral:
-    """The log density of the rest is that of `rest`, after `clear`, plus `log_integral`."""
+    """The log density of the rest is that of `rest`, in any state, plus `log_integral`."""
 
     variables: Sequence[Variable]
     block: JointGaussian | FiniteTree  # which draws the variables given the rest
@@ -48,7 +51,7 @@ class Integral:
         """The summary has the means of `block.elements`, and then their variances."""
         columns, count = block.columns, len(block.elements)
         filled = len(columns.elements) + count
-        regions = starts_of(np.array([filled, filled, 2 * count, 0, block.function.work_size]))
+        regions = starts_of(np.array([filled, filled, 2 * count, count, block.function.work_size]))
         ints = packed(regions, block.elements, columns.start, columns.elements)
         method = "as one Gaussian, by sparse elimination"
         return Integral(variables, block, graph, block.scatter.additions(), ints, regions, method)
@@ -72,10 +75,13 @@ def region(ints: Ints, room: Floats, which: int) -> Floats:
 
 
 @move_kernel
-def clear(ints: Ints, state: Floats) -> None:
-    """With the Gaussian elements at 0, the density has only the terms that do not read them."""
-    for element in part(ints, 1):
-        state[element] = 0.0
+def centre(fill: Any, ints: Ints, room: Floats, state: Floats, stream: Array) -> None:
+    """Move the Gaussian elements to their means, about which the least is lost to rounding."""
+    elements, summary = part(ints, 1), region(ints, room, SUMMARY)
+    if len(elements) and log_integral(fill, ints, room, state, stream) > -np.inf:
+        expect(ints, room)
+        for node in range(len(elements)):
+            state[elements[node]] = summary[node]
 
 
 @move_kernel
@@ -87,6 +93,13 @@ def log_integral(fill: Any, ints: Ints, room: Floats, state: Floats, stream: Arr
         return _sum(ints, room, False)
     start, below = part(ints, 2), part(ints, 3)
     linear, total = values[len(below) :], 0.0
+    origin = region(ints, room, POSITIONS)
+    for node in range(len(linear)):
+        origin[node] = state[part(ints, 1)[node]]
+    for node in range(len(linear)):
+        for entry in range(start[node], start[node + 1]):
+            linear[node] += values[entry] * origin[below[entry]]
+            linear[below[entry]] += values[entry] * origin[node]
     eliminate(start, below, values, linear)
     for node in range(len(linear)):
         precision = values[start[node]]
@@ -114,6 +127,7 @@ def expect(ints: Ints, room: Floats) -> None:
     start, below, count = part(ints, 2), part(ints, 3), len(part(ints, 1))
     values, moments = region(ints, room, COEFFICIENTS), region(ints, room, MOMENTS)
     means, summary = moments[len(below) :], region(ints, room, SUMMARY)
+    origin = region(ints, room, POSITIONS)
     for node in range(count - 1, -1, -1):
         first, last = start[node], start[node + 1]
         means[node], moments[first] = values[len(below) + node] / values[first], 1 / values[first]
@@ -127,7 +141,8 @@ def expect(ints: Ints, room: Floats) -> None:
                 moments[entry] += values[later] * moments[at]
                 moments[later] += values[entry] * moments[at]
             moments[first] += values[entry] * moments[entry]
-        summary[node], summary[count + node] = means[node], moments[first]
+        summary[node], summary[count + node] = origin[node] + means[node], moments[first]
     for node in range(count):
         for entry in range(start[node], start[node + 1]):
-            moments[entry] += means[node] * means[below[entry]]
+            other = below[entry]
+            moments[entry] += means[node] * summary[other] + origin[node] * means[other]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pgmlang.base.arrays import Bools
+from pgmlang.distributions.exponential import MV_NORMAL, NORMAL
 from pgmlang.expr.nodes import Count, plate_symbols
 from pgmlang.graph.families import Definition, Draw
 from pgmlang.graph.variables import Variable
@@ -18,6 +19,7 @@ from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.views.conjugate.view import ConjugateView, places_of
 
 _MOST_SWITCHES = 1000
+_MOST_SPREADS = 1e4
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Splitter:
         found = self.view.conditional(variable)
         if not is_direct(found, self.free) or np.isin(variable.ids, self.graph.weightless).any():
             return False
+        if found.family in (NORMAL, MV_NORMAL) and self._has_remote_data(variable):
+            return False
         finite = {v.node for v in self.unknowns if v.domain.finite}
         for term in found.terms:
             read = self.view.readers(term.coefficient).union(*map(self.view.readers, term.indices))
@@ -123,6 +127,16 @@ class Splitter:
             ):
                 return False
         return True
+
+    def _has_remote_data(self, variable: Variable) -> bool:
+        """Whether its observations lie so many spreads from 0 that rounding swamps their sums."""
+        for draw in (s for s in self.view.statements(variable) if isinstance(s, Draw)):
+            values = self.graph.data[draw.variable.ids]
+            values = np.unique(values[~np.isnan(values)])
+            spread = np.median(np.diff(values)) * len(values) if len(values) > 1 else np.inf
+            if np.abs(values).max(initial=0) > _MOST_SPREADS * spread:
+                return True
+        return False
 
     def _is_hidden(self, variable: Variable) -> bool:
         return not self.posterior.observed[variable.ids].any()

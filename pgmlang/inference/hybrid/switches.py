@@ -8,17 +8,18 @@ from pgmlang.base.arrays import Array, Bools, Floats, Ints
 from pgmlang.codegen.natives import invoke
 from pgmlang.codegen.variates import uniform
 from pgmlang.inference.gibbs.packing import packed, part
-from pgmlang.inference.hybrid.integrals import Integral, clear, log_integral
+from pgmlang.inference.hybrid.integrals import Integral, centre, log_integral
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.sites import Sites, listed_state, stepped_state
 from pgmlang.views.density.view import DensityView
 
 _FEW_STATES = 8
+_MOST_TRIES = 200
 
 
 class Switches(Block):
-    """Each element is offered another state, and then an exchange with one of its own variable.
+    """Each element is offered another state, and then two of its variable's an exchange.
 
     The integral's block must follow, since this leaves the integrated variables stale.
     """
@@ -66,16 +67,21 @@ def _visit(
 ) -> float:
     integral, elements, firsts, counts = part(ints, 0), part(ints, 1), part(ints, 2), part(ints, 3)
     first_fellow, last_fellow = part(ints, 4), part(ints, 5)
-    clear(integral, state)
+    centre(function_at(functions, 1), integral, memory, state, stream)
     height = _height(functions, integral, memory, state, stream)
     for turn in range(2 * len(elements)):
         site = turn // 2
         element, partner = elements[site], elements[site]
         old = new = state[element]
         if turn % 2:
-            fellows = last_fellow[site] - first_fellow[site]
-            partner = elements[first_fellow[site] + int(uniform(stream) * fellows)]
-            new = state[partner]
+            # An exchange keeps the number of pairs that differ, so its reverse is as likely.
+            first, fellows = first_fellow[site], last_fellow[site] - first_fellow[site]
+            for _ in range(min(fellows, _MOST_TRIES)):
+                element = elements[first + int(uniform(stream) * fellows)]
+                partner = elements[first + int(uniform(stream) * fellows)]
+                old, new = state[element], state[partner]
+                if new != old:
+                    break
         elif counts[site] > _FEW_STATES and uniform(stream) < 0.5:
             step = 1.0 if uniform(stream) < 0.5 else -1.0
             new = stepped_state(numbers, firsts[site], counts[site], old, step)
