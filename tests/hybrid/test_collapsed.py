@@ -7,8 +7,9 @@ import pytest
 from scipy import special, stats
 
 import pgmlang
-from pgmlang.base.errors import Error
+from pgmlang.base.errors import Error, NotConverged
 from pgmlang.base.kernel import policy
+from pgmlang.inference.hybrid.gradients import CollapsedNuts
 
 
 @pytest.fixture(autouse=True)
@@ -275,7 +276,7 @@ def test_selection_with_unknown_noise():
         for used in sets
     ]
     weights = special.softmax(logs)
-    using = "collapsed_gibbs(draws = 500, chains = 2, warmup = 60)"
+    using = "collapsed_gibbs(draws = 1600, chains = 2, warmup = 60)"
     found = ask(text, data, "marginal(used, noise)", using)
     assert_states(found, "used", sets, weights.sum(axis=1))
     assert_close(found, found["noise"].mean, weights.sum(axis=0) @ grid, found["noise"].sd)
@@ -307,3 +308,20 @@ def test_selection_among_many_is_collapsed_by_default(monkeypatch):
     found = ask(SELECTION.replace("300", "1e8"), data, "marginal(used)", None)
     assert found.algorithms[0] == "collapsed_gibbs"
     assert_close(found, found["used"].probs[:, 1], [0.5] * 2 + [0] * 30, 0.5)
+
+
+@pytest.mark.parametrize("kind", ["Gaussian", "finite"])
+def test_gradients_match_differences(monkeypatch, kind):
+    made, start = [], CollapsedNuts.start
+
+    def noting(block, state, generator):
+        made.append(start(block, state, generator))
+        return made[-1]
+
+    monkeypatch.setattr(CollapsedNuts, "start", noting)
+    text, name = (FUNNEL, "scale") if kind == "Gaussian" else (CHAIN, "gap")
+    with pytest.raises(NotConverged):
+        ask(text, {"y": Y}, f"marginal({name})", f"hmc(sample = [{name}], draws = 4, warmup = 1)")
+    function, own, slope = made[0].functions[0], made[0].own, np.zeros(1)
+    low, high, _ = (function(own, np.array([0.3 + h]), slope) for h in (-1e-5, 1e-5, 0))
+    assert slope[0] == pytest.approx((high - low) / 2e-5, rel=1e-6)
