@@ -59,7 +59,7 @@ def page_lines(listed: Sequence[Entry]) -> Iterator[str]:
     """Markdown, with a table of algorithms and a table of options for each family."""
     families: dict[str, list[Entry]] = {}
     for entry in sorted(listed, key=lambda entry: entry["name"]):
-        families.setdefault(entry["family"].capitalize(), []).append(entry)
+        families.setdefault(entry["family"], []).append(entry)
     yield from _INTRODUCTION.split("\n")
     for family, members in sorted(families.items()):
         yield from ("", f"## {family}")

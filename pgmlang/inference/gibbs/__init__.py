@@ -12,7 +12,7 @@ _FINITE = "finite models, unless hard constraints tie too many variables togethe
 def _record(name: str, applies_to: str, module: str, propose: str) -> Algorithm[Any, Any]:
     return Algorithm(
         name,
-        "sampling",
+        "Sampling",
         applies_to,
         GUARANTEE,
         QUESTIONS,

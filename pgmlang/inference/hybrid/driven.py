@@ -28,7 +28,7 @@ from pgmlang.views.conjugate.polynomials import NotConjugate
 from pgmlang.views.conjugate.view import places_of, with_element
 from pgmlang.views.density.rows import mapped, numbered, row_symbol, target_of
 
-_LOCATED = "Normal", "StudentT", "Cauchy", "Laplace", "Logistic"
+_LOCATED = "Normal", "StudentT", "Cauchy", "Laplace"
 _MOST_WITNESSES = 64  # observations that speak for one element
 
 

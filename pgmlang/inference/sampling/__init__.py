@@ -5,7 +5,7 @@ from pgmlang.inference.sampling.options import CHAIN_OPTIONS, GUARANTEE, QUESTIO
 
 _CLIMB = Algorithm(
     "icm",
-    "optimisation",
+    "Optimisation",
     "the peak of any density with continuous or whole-number unknowns",
     "the best local peak from several starts",
     frozenset({"map"}),
@@ -18,7 +18,7 @@ _CLIMB = Algorithm(
 def _sampler(name: str, applies_to: str, design: str) -> Algorithm[object, object]:
     propose = lazily(f"{__name__}.designs", design)
     return Algorithm(
-        name, "sampling", applies_to, GUARANTEE, QUESTIONS, propose, CHAIN_OPTIONS, reads="graph"
+        name, "Sampling", applies_to, GUARANTEE, QUESTIONS, propose, CHAIN_OPTIONS, reads="graph"
     )
 
 
