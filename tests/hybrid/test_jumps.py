@@ -89,3 +89,9 @@ def test_a_mean_field_is_corrected(jumps_alone):
     truth = ask(text, {}, "marginal(a, b)", "enumeration")
     for name in "ab":
         assert_close(found, found[name].probs, truth[name].probs, 0.5)
+
+
+def test_a_blanket_of_a_plate_and_a_single_term():
+    text = "var x[2]: real ~ Normal(0, 1)\ndata y: real = 3\ny ~ Normal(x[0] + x[1], 1)"
+    found = ask(text, {}, "marginal(x)", "data_driven_mcmc(draws = 1200)")
+    assert_close(found, found["x"].mean, 1, (2 / 3) ** 0.5)

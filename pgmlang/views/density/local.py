@@ -108,11 +108,11 @@ def local_density(
     block = writer.value(writer.index(len(start) - 1))
 
     with writer.counting(*_span(writer, first_run, block)) as run:
-        selector = look_up(writer, selectors, run)
+        selector, span = look_up(writer, selectors, run), _span(writer, runs, run)
         for position, header in writer.branches(selector, len(used)):
             family = numbered(families[used[position]])
             alone = row_symbol(family).extent == 1
-            ends = (writer.number(0), writer.number(1)) if alone else _span(writer, runs, run)
+            ends = (writer.number(0), writer.number(1)) if alone else span
             with writer.stage(header), writer.counting(*ends) as entry:
                 own = [family.variable.node] if isinstance(family, Definition) else []
                 with writer.stage(only=set(own).intersection(reads(family))):
