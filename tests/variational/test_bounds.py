@@ -206,3 +206,11 @@ def test_a_topic_model_costs_its_tokens_and_not_its_vocabulary_for_each():
     words = np.repeat([[0], [1]], 5000, axis=1)
     answer = ask(text.replace("(4)", "(30000)"), "marginal(topic[0, 5])", {"word": words})
     assert 1 / 50000 <= answer["topic[0, 5]"].mean <= 1 / 30000 + 1e-9
+
+
+def test_a_product_of_one_variables_elements_is_a_fixed_point():
+    text = "var x[2]: real ~ Normal(1, 1)\ndata y: real = 2\ny ~ Normal(x[0] * x[1], 1)"
+    found = ask(text, "marginal(x)", using="vmp(tolerance = 1e-14)")["x"]
+    precision = 1 + (found.mean**2 + found.sd**2)[::-1]
+    np.testing.assert_allclose(found.sd**-2, precision, 1e-5)
+    np.testing.assert_allclose(found.mean * precision, 1 + 2 * found.mean[::-1], 1e-5)

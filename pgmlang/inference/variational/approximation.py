@@ -8,13 +8,14 @@ from typing import TypeAlias
 import numpy as np
 
 from pgmlang.base.arrays import Array, Bools, Floats
+from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Random
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context
 from pgmlang.inference.variational.binding import Binder, finite
 from pgmlang.inference.variational.checks import check_arguments, check_support
-from pgmlang.inference.variational.coupling import Pairs
+from pgmlang.inference.variational.coupling import Pairs, is_quadratic
 from pgmlang.inference.variational.curves import parabolas
 from pgmlang.inference.variational.factors import Factor, Finite, Improper, Independent, Natural
 from pgmlang.inference.variational.features import DenseFeatures, SparseFeatures
@@ -92,6 +93,11 @@ class Approximation:
         by_draw = free.reshape(unknown.draws, -1)
         in_part = (by_draw.any(axis=1) != by_draw.all(axis=1)).any()
         if not unknown.is_gaussian or not (in_part or draws.most_reads > 1):
+            return None
+        if not is_quadratic(self.terms, unknown):
+            if in_part:
+                name, span = unknown.variable.name, unknown.variable.span
+                raise NotApplicable(f"vmp cannot multiply partly observed draws of {name}", span)
             return None
         pairs = Pairs(self.terms, unknown, len(unknown.variable.shape))
         factor = Normals(pairs, free, numbers, self.context)

@@ -18,6 +18,14 @@ def own_reads(term: Term, unknown: Unknown) -> list[Read]:
     return [read for read in term.reads if read.leaf in unknown.leaves]
 
 
+def is_quadratic(terms: Sequence[Term], unknown: Unknown) -> bool:
+    """Whether no term has a Gaussian to more than the second degree, over all of its draws."""
+    return all(
+        sum(1 + unknown.leaves.index(read.leaf) for read in own_reads(term, unknown)) <= 2
+        for term in terms
+    )
+
+
 def position_of(read: Read, axes: int) -> Tensor:
     """The flat position that the first `axes` indices pick."""
     return flat_places(read.indices[:axes], read.leaf.shape[:axes])
