@@ -86,7 +86,7 @@ ARRAY_FORMS = {
     "logsumexp": ArrayForm(_along_last, ("pull_logsumexp",)),
     "inverse": ArrayForm(_side, ("pull_inverse",), 1),
     "logdet": ArrayForm(_side, ("pull_logdet",), 2),
-    "cholesky": ArrayForm(_side),
+    "cholesky": ArrayForm(_side, ("pull_cholesky",), 1),
     "definite": ArrayForm(_side, spare=1),
     "semidefinite": ArrayForm(_side, spare=1),
 }

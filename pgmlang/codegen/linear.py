@@ -194,6 +194,25 @@ def cholesky(out: Floats, matrix: Floats, size: int) -> None:
 
 
 @inner
+def pull_cholesky(pull: Floats, seed: Floats, root: Floats, _: Floats, size: int) -> None:
+    """The steps of `_factor` backwards, on a copy of the seed in the room after the root."""
+    left = shifted(root, size * size)
+    for at in range(size * size):
+        left[at] = seed[at]
+    for column in range(size - 1, -1, -1):
+        corner = column * size + column
+        if root[corner] == 0:
+            continue
+        for row in range(size - 1, column - 1, -1):
+            rest = left[row * size + column] / (root[corner] * (2 if row == column else 1))
+            left[corner] -= rest * root[row * size + column]
+            pull[row * size + column] += rest
+            for at in range(column):
+                left[row * size + at] -= rest * root[column * size + at]
+                left[column * size + at] -= rest * root[row * size + at]
+
+
+@inner
 def _has_full_rank(room: Floats, matrix: Floats, size: int, lift: float) -> float:
     for row in range(size):
         for column in range(row + 1):

@@ -162,6 +162,9 @@ def pruned(graph: FactorGraph, wanted: Bools, reader: Expr | None) -> tuple[Fact
     if tables is not None:
         tables = tables.take(np.flatnonzero((tables.child < 0) | needed[tables.child]))
     left = needed[: graph.element_count]
+    for family in kept:
+        if isinstance(family, Draw) and family.law.shape:  # a vector is kept whole
+            left[defined_elements(family)] = True
     return replace(graph, families=kept, tables=tables, dropped=~left), left
 
 

@@ -38,12 +38,12 @@ ARRAYS = {
     + apply("matmul", X, X),
     "inverse": weighed(apply("inverse", SQUARE)),
     "logdet": apply("logdet", SQUARE),
-    "cholesky": (weighed(apply("cholesky", SPREAD)) > 0.3) * 1.0,
+    "cholesky": weighed(apply("cholesky", SPREAD)),
     "definite": apply("definite", SPREAD) + 2.0 * apply("definite", SQUARE),
     "semidefinite": apply("semidefinite", SPREAD) + 2.0 * apply("semidefinite", -SPREAD),
     "normal_log_density": apply("normal_log_density", stack([A, D]), SPREAD),
 }
-ONLY_IN_DENSITIES = ("logdet", "normal_log_density")
+ONLY_IN_DENSITIES = ("cholesky", "logdet", "normal_log_density")
 
 
 def example(name):

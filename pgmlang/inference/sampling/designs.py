@@ -1,6 +1,7 @@
 """Which blocks make up the sweep: for `hmc`, for `metropolis`, and when nobody says."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _NORMALS = "Normal", "LogNormal", "MvNormal"
 _MANY_EFFECTS = 25
 _MANY_COORDINATES = 200  # beyond these, exact conditionals beat NUTS on a mixture
 _WALLS_BORNE = 2  # elements under constraints, beyond which trajectories are cut too short
+_WALLS_THAT_STALL = 8  # beyond these, the other elements need trajectories of their own
 _WALKED_ALONE = 8  # coordinates, beyond which a random walk needs moves of single elements too
 
 
@@ -38,9 +40,7 @@ def propose_hmc(problem: Problem, request: Request) -> Step | str:
     graph, unknown = problem.core
     if all(v.domain.number_kind != "real" for v in graph.variables_among(np.flatnonzero(unknown))):
         return "it needs a continuous unknown to follow gradients in"
-    return chain_step(
-        problem, request, lambda whole: with_crossings(_hamiltonian(whole, _SUMMED_FOR_HMC), whole)
-    )
+    return chain_step(problem, request, partial(_with_gradients, most_states=_SUMMED_FOR_HMC))
 
 
 def propose_metropolis(problem: Problem, request: Request) -> Step | str:
@@ -65,11 +65,13 @@ def _best_mix(posterior: Posterior) -> Sweep:
     return Sweep(posterior, blocks, suspects=np.flatnonzero(scales), otherwise=_with_gradients)
 
 
-def _with_gradients(posterior: Posterior) -> Sweep:
-    sweep = _hamiltonian(posterior, _SUMMED_BY_DEFAULT)
-    walled = smooth_elements(posterior) & scalars(posterior) & constrained(posterior)
+def _with_gradients(posterior: Posterior, most_states: int = _SUMMED_BY_DEFAULT) -> Sweep:
+    sweep, smooth = _hamiltonian(posterior, most_states), smooth_elements(posterior)
+    walled = smooth & scalars(posterior) & constrained(posterior)
     if walled.sum() > _WALLS_BORNE:
         sweep.blocks = [*sweep.blocks, *one_by_one(sweep.posterior, walled)]
+    if walled.sum() > _WALLS_THAT_STALL and (smooth & ~walled).any():
+        sweep.blocks = [*sweep.blocks, Nuts(sweep.posterior, smooth & ~walled)]
     return with_crossings(sweep, posterior)
 
 

@@ -19,13 +19,36 @@ from pgmlang.expr.build import apply, constant, gather
 from pgmlang.expr.nodes import Expr
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements, restricted
-from pgmlang.inference.sampling.posterior import padded, with_setting
+from pgmlang.graph.families import (
+    Definition,
+    Draw,
+    Family,
+    Weight,
+    defined_elements,
+    restricted,
+    rows_of,
+)
+from pgmlang.inference.sampling.posterior import elements_defined, padded, with_setting
 from pgmlang.views.density.rows import target_of
-from pgmlang.views.density.transforms import NORMALS, can_standardise, linked
+from pgmlang.views.density.transforms import NORMALS, is_located, linked
 
 _LONGEST_SPLIT = 4  # entries; the code grows as their cube
 _LEAST_INFORMATION = 0.01  # a precision times the effect's variance
+_LEAST_BETA = 0.3  # under this, a share of the mass lies where a probability rounds to an end
+
+
+def _needs_own_form(family: Family) -> bool:
+    """A singular normal, a long one of unknown covariance, or a Beta that hugs its ends."""
+    if not (isinstance(family, Draw) and isinstance(law := family.law, Simple)):
+        return False
+    if law.distribution.name not in ("Beta", "MvNormal"):
+        return False
+    last, rows = law.canonical[-1], rows_of(family)
+    if law.distribution.name == "Beta":
+        return not last.random and bool((rows.value(last) < _LEAST_BETA).any())
+    if last.random:
+        return law.shape[0] > max(_LONGEST_SPLIT, rows.count)
+    return not rows.value(apply("definite", last)).all()
 
 
 def _in_turn(family: Family, moving: Bools) -> Iterator[Family]:
@@ -58,7 +81,7 @@ def _log_gamma_moments(shape: Expr) -> tuple[Expr, Expr]:
 
 def _location_and_scale(law: Simple) -> tuple[Expr, Expr] | None:
     """Of the `linked` value, if the law is one whose effects may be pooled."""
-    if can_standardise(law):
+    if is_located(law):
         return law.canonical[-2], law.canonical[-1]
     name = law.distribution.name
     if name not in ("Beta", "Gamma", "InverseGamma"):
@@ -84,8 +107,10 @@ class Pooling:
         self._supports: list[str] = []
         varying = {v.node for v in graph.variables_among(np.flatnonzero(moving))}
         varying |= {f.variable.node for f in graph.families if isinstance(f, Definition)}
-        families: list[Family] = []
-        for family in (part for whole in graph.families for part in _in_turn(whole, moving)):
+        families = [family for family in graph.families if _needs_own_form(family)]
+        own = elements_defined(graph, families) & moving
+        others = [family for family in graph.families if family not in families]
+        for family in (part for whole in others for part in _in_turn(whole, moving)):
             if not (isinstance(family, Draw) and isinstance(family.law, Simple)):
                 families.append(family)
                 continue
@@ -101,7 +126,7 @@ class Pooling:
         self.ids = np.hstack(self._ids)
         supports = np.array(self._supports, str).repeat([ids.shape[1] for ids in self._ids[1:]])
         self._positive, self._shares = supports == "positive", supports == "probability"
-        self.effects = padded(np.zeros(0, bool), self.graph.element_count)
+        self.effects = padded(own, self.graph.element_count)
         self.effects[self.ids[0]] = True
 
     def _pooled(self, family: Draw) -> list[Family]:

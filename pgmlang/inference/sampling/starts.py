@@ -32,6 +32,7 @@ _SCALED = ("Normal", "Cauchy", "Laplace", "StudentT", "HalfNormal", "HalfCauchy"
 _REACHES = 2.0, 30.0  # the most that a prior's scale may be, for each pair of chains in turn
 _OTHER_REACHES = 1.0, 0.1, 1e3, 1e-3, 1e6
 _ATTEMPTS = 200
+_STEEPEST = 1e3  # times the first start's log weight; from further down a chain may never climb
 _RIVALS = 5  # for the second chain of a pair, which starts far from the first
 
 
@@ -51,40 +52,46 @@ class Starts:
 
     @cached_property
     def _repair(self) -> Repair:
-
         return Repair(self.posterior)
 
     def given(self, numbers: Floats, context: Context) -> Start:
         """For one run, with each observed element's number."""
         blank = np.append(self.posterior.view.state(numbers), 0)
         made: list[Floats] = []
+        floor = -np.inf
 
         def start(generator: np.random.Generator) -> Floats:
-            reach = _REACHES[len(made) // 2 % len(_REACHES)]
-            rivals = self._candidates(blank, reach, _RIVALS if len(made) % 2 else 1, generator)
-            if not rivals:
-                rivals = [self._repaired(blank, generator, context)]
+            nonlocal floor
+            reach, count = _REACHES[len(made) // 2 % len(_REACHES)], _RIVALS if len(made) % 2 else 1
+            found = self._candidates(blank, reach, count, floor, generator)
+            if found and not made:
+                floor = -_STEEPEST * (abs(found[0][1]) + 1)
+            rivals = [state for state, _ in found] or [self._repaired(blank, generator, context)]
             made.append(_farthest(rivals, made[-1]) if rivals[1:] else rivals[0])
             context.checkpoint()
             return made[-1].copy()
 
         return start
 
-    def _draw(self, blank: Floats, reach: float, stream: Floats) -> tuple[Floats, bool]:
+    def _draw(self, blank: Floats, reach: float, stream: Floats) -> tuple[Floats, float]:
         state = blank.copy()
         state[-1] = reach
         log_weight = self.forward(state, stream=stream)
-        return state[:-1], log_weight > -np.inf and bool(np.isfinite(state).all())
+        return state[:-1], log_weight if np.isfinite(state).all() else -np.inf
 
     def _candidates(
-        self, blank: Floats, reach: float, count: int, generator: np.random.Generator
-    ) -> list[Floats]:
+        self, blank: Floats, reach: float, count: int, floor: float, generator: np.random.Generator
+    ) -> list[tuple[Floats, float]]:
+        """States with their log weights. The reach shrinks while these are under `floor`."""
         stream, found = streams(generator, 1)[0], []
         attempts = int(np.clip(1e9 / self.forward.steps, 20, _ATTEMPTS))
         for attempt in range(attempts):
             other = _OTHER_REACHES[attempt % len(_OTHER_REACHES)]
-            state, possible = self._draw(blank, reach if attempt < attempts // 4 else other, stream)
-            found += [state] * possible
+            state, weight = self._draw(blank, reach if attempt < attempts // 4 else other, stream)
+            if weight > floor:
+                found.append((state, weight))
+            elif weight > -np.inf:
+                reach *= 0.7
             if len(found) == count or (found and attempt + 1 >= attempts // 4):
                 break
         return found

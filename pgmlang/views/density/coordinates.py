@@ -66,13 +66,13 @@ class Coordinates:
         if family.law.support in RANKS:
             self._add_arrays(family.variable, family.law.support, elements)
         first = elements[:, 0] if elements.size else elements.ravel()
-        moving = self._left[first] & (not family.law.shape)
+        moving = np.asarray(self._left[elements].all(axis=1))
         plain = ~(moving & standardise[first] & transforms.can_standardise(family.law))
         if plain.any():
             self.centred.append(boxed(family, plain))
         if not plain.all():
-            self._add(numbered(family, ~plain), first[~plain, None], _standardised, True)
-        if (moving := moving & plain).any():
+            self._add(numbered(family, ~plain), elements[~plain], _standardised, True)
+        if not family.law.shape and (moving := moving & plain).any():
             self._add_interval(numbered(family, moving), first[moving])
 
     def _add_interval(self, family: Draw, elements: Ints) -> None:

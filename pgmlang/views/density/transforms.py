@@ -1,10 +1,10 @@
 """Maps from unconstrained coordinates to each kind of value, with their Jacobians and inverses."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pgmlang.distributions import DISTRIBUTIONS, Distribution, Law, Simple, Truncated
-from pgmlang.distributions.definition import log, total
+from pgmlang.distributions.definition import lgamma, log, total
 from pgmlang.distributions.multivariate import outer_square
 from pgmlang.expr.build import apply, as_expr, build, constant, gather, select
 from pgmlang.expr.nodes import Expr, Operand
@@ -67,18 +67,52 @@ def linked(x: Expr, support: str) -> Expr:
     return apply(_LINKS[support][0], x) if support in _LINKS else x
 
 
+def is_located(law: Simple) -> bool:
+    """Whether its last arguments are the location and scale of its `linked` value."""
+    return law.distribution.name in _LOCATED
+
+
 def can_standardise(law: Law) -> bool:
-    return isinstance(law, Simple) and law.distribution.name in _LOCATED
+    return isinstance(law, Simple) and (is_located(law) or law.distribution.name in _OWN_FORMS)
 
 
 def standardised(u: Expr, x: Expr, law: Simple) -> Transform:
-    """The non-centred form. Its Jacobian includes the law's density, with which it cancels."""
+    """A form whose Jacobian includes the law's density: the non-centred one, as a rule."""
+    form = _OWN_FORMS.get(law.distribution.name, _located)(u, x, law)
+    return replace(form, log_jacobian=law.checked(form.log_jacobian))
+
+
+def _located(u: Expr, x: Expr, law: Simple) -> Transform:
     *others, location, scale = law.canonical
     value, standard = location + scale * u, law.distribution
     if law.support in _LINKS:
         value, standard = apply(_LINKS[law.support][1], value), _NORMAL
     density = standard.log_density(u, *others, constant(0.0), constant(1.0))
-    return Transform(value, law.checked(density), (linked(x, law.support) - location) / scale)
+    return Transform(value, density, (linked(x, law.support) - location) / scale)
+
+
+def _whitened(u: Expr, x: Expr, law: Simple) -> Transform:
+    """A coordinate moves nothing where a singular covariance lacks a direction."""
+    mean, root, size = law.canonical[0], apply("cholesky", law.canonical[1]), x.shape[0]
+    lacking = build(size, lambda k: apply("eq", gather(root, [k, k]), 0))
+    filler = build(size, lambda i: build(size, lambda j: apply("eq", i, j) * gather(lacking, [i])))
+    return Transform(
+        mean + apply("matmul", root, u),
+        -0.5 * (total(u * u) + size * math.log(2 * math.pi)),
+        apply("matmul", apply("inverse", root + filler), x - mean),
+    )
+
+
+def _beta_logit(u: Expr, x: Expr, law: Simple) -> Transform:
+    """Its density is right even where the value rounds to an end of its range."""
+    a, b = law.canonical
+    density = lgamma(a + b) - lgamma(a) - lgamma(b)
+    density -= a * apply("softplus", -u) + b * apply("softplus", u)
+    value = apply("min", apply("max", apply("logistic", u), 1e-300), 1 - 2**-53)
+    return Transform(value, density, apply("logit", x))
+
+
+_OWN_FORMS = {"MvNormal": _whitened, "Beta": _beta_logit}
 
 
 def simplex(u: Expr, x: Expr) -> Transform:

@@ -1,7 +1,7 @@
 """The functions that a sampler asks of a graph."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 
@@ -24,6 +24,7 @@ from pgmlang.graph.variables import Variable
 from pgmlang.views.density.coordinates import RANKS
 from pgmlang.views.density.gradient import Gradient, define
 from pgmlang.views.density.local import Blankets, local_density
+from pgmlang.views.density.remainders import remainder
 from pgmlang.views.density.rows import boxed, mapped, replacing, target_of
 from pgmlang.views.density.schedule import Maker, scheduled
 
@@ -95,7 +96,7 @@ class DensityView:
     ) -> Gradient:
         """By the `free` elements, which are continuous and not deterministic.
 
-        Those in `standardise` whose law has a location and a scale take the non-centred form.
+        Those in `standardise` take their law's own form, if it has one: see `standardised`.
         With no `jacobian`, the maximum is that of the density as declared.
         """
         if standardise is None or not jacobian:
@@ -120,20 +121,35 @@ class DensityView:
         """
         makers: list[Maker] = [f for f in self.families if isinstance(f, Definition)]
         terms: list[Draw | Weight] = [f for f in self.families if isinstance(f, Weight)]
+        partly: set[Variable] = set()
         uniform = [_uniform(v) for v in self._weightless if drawn[v.ids].any()]
         for family in (*(f for f in self.families if isinstance(f, Draw)), *uniform):
             chosen = drawn[defined_elements(family)]
-            whole = np.asarray(chosen.all(axis=1))
-            if (whole != chosen.any(axis=1)).any():
-                raise NotApplicable(f"only a part of a draw of {family.variable.name} is unknown")
+            whole, some = np.asarray(chosen.all(axis=1)), np.asarray(chosen.any(axis=1))
             if whole.any():
                 makers.append(boxed(family, whole))
+            if (some & ~whole).any():
+                makers.append(part := boxed(family, some & ~whole))
+                terms.append(Weight(part.plate, "energy", -remainder(part, drawn).log_weight, None))
+                partly.add(part.variable)
             if family in uniform:
                 log_count = whole.sum() * math.log(len(family.variable.domain.states))
                 terms.append(Weight((), "energy", constant(-log_count), None))
-            elif not whole.all():
-                terms.append(boxed(family, ~whole))
-        return self._run(makers, terms, reweighs)
+            elif not some.all():
+                terms.append(boxed(family, ~some))
+
+        def write_draw(writer: Writer, family: Draw) -> None:
+            with writer.nested("if not index") if reweighs else nullcontext():
+                if family.variable not in partly:
+                    draw(writer, family.law, target_of(family))
+                    return
+                rest, filled = remainder(family, drawn), writer.scratch(family.law.shape)
+                free = writer.scratch(family.law.shape)
+                draw(writer, rest.law, free)
+                writer.assign(filled, rest.complete(free))
+                writer.assign(target_of(family), filled)
+
+        return self._run(makers, terms, write_draw)
 
     def evaluator(self, expression: Expr) -> Function:
         """Writes to `result` an expression's value in `state`; returns 0, or -inf for a fault."""
@@ -142,16 +158,18 @@ class DensityView:
         return writer.finish()
 
     def _run(
-        self, makers: Sequence[Maker], terms: Sequence[Draw | Weight], reweighs: bool = False
+        self,
+        makers: Sequence[Maker],
+        terms: Sequence[Draw | Weight],
+        write_draw: Callable[[Writer, Draw], None] | None = None,
     ) -> Function:
         writer = Writer()
 
         def make(family: Maker) -> None:
-            if isinstance(family, Definition):
+            if isinstance(family, Draw) and write_draw:
+                write_draw(writer, family)
+            else:
                 define(writer, family)
-                return
-            with writer.nested("if not index") if reweighs else nullcontext():
-                draw(writer, family.law, target_of(family))
 
         for group in scheduled(makers, self.graph.element_count):
             group.write(writer, make)
