@@ -165,6 +165,25 @@ def test_the_default_only_when_sampling_would_be_too_slow():
     assert "too many to sample" not in plan(200)
 
 
+@pytest.mark.parametrize(
+    ("law", "has_one_mode"),
+    [
+        ("Laplace(x, 1)", True),
+        ("Normal(1000, exp(x))", True),
+        ("Normal(x^2, 1)", False),
+        ("Normal(abs(x - 500), 1)", False),
+        ("Cauchy(x, 1)", False),
+        ("if up then Normal(x + 3, 1) else Normal(x - 3, 1)", False),
+    ],
+)
+def test_the_default_only_when_there_is_one_mode(law, has_one_mode):
+    up = "up ~ Bernoulli(0.5)\n" * ("up" in law)
+    text = f"data y[N]: real\nx ~ Normal(0, 2000)\nfor i in 0..<N {{ {up}y[i] ~ {law} }}"
+    model = pgmlang.loads(text, {"y": np.random.default_rng(0).normal(1000, 1, 40_000)})
+    steps = model.compile("marginal(x)").plan.steps
+    assert any(step.algorithm == "ep" for step in steps) == has_one_mode
+
+
 def test_questions_beyond_the_gaussian():
     text = PRIOR + "require x > 0\nhigh ~ Bernoulli(normal_cdf(x))\ntwice = 2 * x"
     _, mean, sd = on_a_line(lambda x: normal(x, 0.5, 1.5), 0, 12)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SAMPLING_SECONDS_PER_ROW = 2e-3  # some 200,000 gradients, at 10 ns a row
 _COST = (
     "the data are too many to sample in time; a Gaussian gives means and spreads, "
-    "but skew, heavy tails and further modes are lost (`using hmc` keeps them)"
+    "but skew and the shape of the tails are lost (`using hmc` keeps them)"
 )
 
 
@@ -37,6 +37,8 @@ def propose_default(problem: Problem, request: Request) -> Step | str:
         return Deferral(step)
     if step.misjudges_a_hub:
         return Deferral("it cannot afford the correlations of an unknown that most terms share")
+    if not step.has_one_mode:
+        return Deferral("a term is not log-concave, so it could settle on one of several modes")
     step.estimate.notes.append(_COST)
     return step
 

@@ -66,6 +66,12 @@ class ExpectationStep(Step):
             not self.full and np.bincount(matrix.indices, minlength=1).max() > matrix.shape[0] / 5
         )
 
+    @property
+    def has_one_mode(self) -> bool:
+        """A product of log-concave terms has. Of several modes, `ep` could settle on one."""
+        with np.errstate(all="ignore"):
+            return all(tilt.seems_log_concave() for tilt in self._sites.tilts)
+
     def elements(self) -> Ints:
         return np.flatnonzero(self.problem.core[1])
 

@@ -35,6 +35,9 @@ _SMOOTH_MARKS = np.array([-8.0, -3, 0, 3, 8])  # a sum's own scale is where its 
 _CLEAR = 8.0  # standard deviations from a corner, at which it no longer matters
 _STEEP = 2.0  # beyond this slope, a narrow bump could hide between a few points
 _ROWS_AT_ONCE = 4096
+_ROWS_PROBED = 128
+_PROBES = np.sinh(np.linspace(-28, 28, 561)) / 1e3  # about a tenth apart, at every scale
+_ZOOMS = 4
 
 
 def as_csr(matrix: Sparse) -> csr_array:
@@ -168,6 +171,13 @@ class Term:
         return Tilt(self, rows, direction, slopes, np.array(offsets))
 
 
+def _bends_upwards(points: Floats, logs: Floats) -> bool:
+    """Whether some value, as [row, point], is below the chord of its neighbours."""
+    share = (points[:, 1:-1] - points[:, :-2]) / (points[:, 2:] - points[:, :-2])
+    chords = (1 - share) * logs[:, :-2] + share * logs[:, 2:]
+    return bool((chords - logs[:, 1:-1] > 1e-6 * (1 + np.abs(chords))).any())
+
+
 @dataclass(eq=False)
 class Tilt:
     """A term with its numbers. In each row, sum k is `slopes[k] * f + offsets[k]`.
@@ -199,6 +209,23 @@ class Tilt:
             raise fault[1]
         logs = logs if faults is None else np.where(faults, -np.inf, logs)
         return np.broadcast_to(logs, (len(at), points.shape[1]))
+
+    def seems_log_concave(self) -> bool:
+        """Whether the log weight never bends upwards, on grids closing in on some rows' peaks."""
+        if self.term.is_step:
+            below, above = self._levels
+            return bool(((below == above) | (np.minimum(below, above) == -np.inf)).all())
+        count = self.rows.count
+        at = np.linspace(0, count - 1, min(count, _ROWS_PROBED)).astype(np.int64)
+        centres = np.zeros((len(at), 1))
+        for _ in range(_ZOOMS):
+            points = centres + _PROBES
+            logs = self.log_weights(at, points)
+            if _bends_upwards(points, logs):
+                return False
+            peaks = np.take_along_axis(points, logs.argmax(axis=1, keepdims=True), axis=1)
+            centres = np.where(np.abs(peaks) < _PROBES[-1], peaks, 0.0)
+        return not self.term.hides_jumps
 
     def moments(self, at: Ints, mean: Floats, sd: Floats) -> Moments:
         """Of `(f - mean) / sd` in these rows, under the term times a normal density of f."""
