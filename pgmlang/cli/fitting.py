@@ -21,8 +21,9 @@ def fit(options: Options, rows: Path | None) -> int:
     if options.queries and any(query.question != "fit" for query in job.queries):
         raise OptionError("`pgmlang fit` answers only fit()", hint="`pgmlang run` fits first")
     if job.given:
-        hint = "state what it should learn from as data, with `observe`, or in --rows"
-        raise OptionError("--given and --evidence never change a fit", hint=hint)
+        console.notify(
+            "--given and --evidence never change a fit; it learns from data, `observe` and --rows"
+        )
     model, graph = job.model, job.model.graph
     if options.output:
         check_destination(graph, options.output)

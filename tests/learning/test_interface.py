@@ -78,6 +78,12 @@ def test_the_fit_runs_once_and_evidence_never_moves_it(fits):
     assert len(fits) == 2  # the second is by name
 
 
+def test_the_fit_command_takes_evidence_and_is_not_moved_by_it(cli):
+    (answer,) = cli("fit", "coin.pgm", "--given", "next[1]=false", "--json")["answers"]
+    assert answer["parameters"]["p"] == approx(0.75)
+    assert "never change a fit" in cli("fit", "coin.pgm", "--given", "next[1]=false")
+
+
 def test_a_fitted_model_keeps_its_params_with_new_data():
     fitted = pgmlang.loads(COIN).fit()
     assert fitted.fit_answer["p"] == approx(0.75)
