@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,17 @@ from pgmlang.base.arrays import Floats
 from pgmlang.inference.context import Context
 from pgmlang.inference.learning.ascent import Ascent, Slope, curvature_of
 from pgmlang.inference.learning.e_step import EStep, Expected, Sums, Values
+from pgmlang.inference.learning.gaps import Gaps
 from pgmlang.inference.learning.m_step import Collapsed, MStep
+from pgmlang.inference.learning.thresholds import scan
+from pgmlang.inference.learning.walls import Walls, behind_barriers
 
 _PATIENCE = 60  # E-steps of extrapolated EM, before gradients take over
 _WORTH_A_PASS = 1e-4  # the share of the objective to gain
 _ROUNDING = 1e-7  # the share that an exact step may seem to lose
 _LONGEST_ASCENT = 200  # steps, before its guide is renewed
+_STEPS_PER_PLACE = 2  # of EM, in which the other params follow a threshold
+_VANISHED = 1e-100  # a spread below this has run to the end of the numbers
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Objective:
 
     e_steps: Sequence[EStep]
     m_step: MStep
+    walls: Walls | None = None
+    thresholds: Gaps | None = None
 
     def at(
         self, values: Values, context: Context, near: Point | None = None, sharpness: float = 1.0
@@ -66,6 +74,15 @@ class Objective:
     @property
     def has_m_step(self) -> bool:
         return self.has_gradient and len(self.e_steps) == 1
+
+
+class _Surface(NamedTuple):
+    """The objective over unconstrained coordinates, as seen from `start`."""
+
+    slope: Callable[[Floats], Slope]
+    values_at: Callable[[Floats], Values]
+    start: Slope
+    guide: Floats | None
 
 
 @dataclass
@@ -134,6 +151,11 @@ class Climb:
         here = self.here
         if self.objective.e_steps[0].is_spike(here.values, here.expected[0], self._context):
             raise Collapsed
+        for param, value in here.values.items():
+            if self._parameters.kinds[param] == "positive" and (value < _VANISHED**2).any():
+                wider = self._at({**here.values, param: np.maximum(value, _VANISHED)})
+                if -math.inf < wider.log_likelihood < here.log_likelihood - 1:
+                    raise Collapsed(param)
 
     def _at(self, values: Values) -> Point:
         self.trail.iterations += 1
@@ -151,6 +173,45 @@ class Climb:
 
     def _all_moves(self) -> Iterator[None]:
         """Yields after each step, and ends on convergence."""
+        walls = self.objective.walls
+        yield from self._across_thresholds()
+        yield from self._free_moves()
+        while self.objective.m_step.stepped:
+            before = self.here.objective
+            yield from self._across_thresholds()
+            if walls and walls.is_touched_by(self.here.values):
+                yield from self._along_walls(walls)
+            if self._is_small((self.here.objective - before) / 1e3):
+                return
+            yield from self._free_moves()
+
+    def _across_thresholds(self) -> Iterator[None]:
+        if self.objective.thresholds and self.objective.m_step.stepped:
+            yield from scan(self.objective.thresholds, lambda: self.here.values, self._attempt)
+
+    def _attempt(self, values: Values) -> float:
+        """The objective once the params with closed forms have followed a move of the others."""
+        if not self._parameters.allow(values):
+            return -math.inf
+        objective, point = self.objective, self._at(values)
+        with suppress(Collapsed):
+            for _ in range(_STEPS_PER_PLACE if objective.m_step.updates else 0):
+                if point.objective > -math.inf:
+                    leaves = objective.leaves(point)
+                    point = self._at(objective.m_step.closed_forms(point.values, leaves))
+        self._take(point)
+        return point.objective
+
+    def _along_walls(self, walls: Walls) -> Iterator[None]:
+        if surface := self._surface(walls.clear_of(self.here.values)):
+            slope, values_at, start, guide = surface
+            for step in behind_barriers(
+                slope, lambda at: walls.gaps.at(values_at(at)), start, guide
+            ):
+                self._take(step.found)
+                yield
+
+    def _free_moves(self) -> Iterator[None]:
         objective, acceleration = self.objective, self._acceleration
         if objective.has_m_step and acceleration == "none":
             yield from self._plain()
@@ -227,9 +288,10 @@ class Climb:
         self._reach = max(length / 2, 2.0) if self.here is before else max(self._reach, 4 * length)
 
     def _along_gradients(self, conjugate: bool) -> Iterator[None]:
-        ascent, small = self._ascent(conjugate), 0
-        for _ in range(_LONGEST_ASCENT if ascent else 0):
-            assert ascent
+        if not (surface := self._surface(self.here.values)):
+            return
+        ascent, small = Ascent(surface.slope, surface.start, surface.guide, conjugate), 0
+        for _ in range(_LONGEST_ASCENT):
             before = ascent.here.value
             if not ascent.step():
                 return
@@ -239,22 +301,25 @@ class Climb:
                 return
             yield
 
-    def _ascent(self, conjugate: bool) -> Ascent | None:
-        values = self._parameters.inside(self.here.values)
+    def _surface(self, values: Values) -> _Surface | None:
+        values = self._parameters.inside(values)
         if not self.objective.has_gradient:
             start = self._by_differences(self._parameters.position(values))
             scales = np.diag(1 / self._parameters.weights(values))
             scales /= max(float(np.sqrt(start.gradient @ scales @ start.gradient)), 1.0)
-            return Ascent(self._by_differences, start, scales, conjugate)
+            return _Surface(self._by_differences, self._parameters.at, start, scales)
         m_step = self.objective.m_step
         gradient, state = m_step.gradient, m_step.state(values, self.objective.leaves(self.here))
 
         def expected_slope(position: Floats) -> Slope:
             return Slope(position, *gradient.at(state, position))
 
-        def slope(position: Floats) -> Slope:
+        def values_at(position: Floats) -> Values:
             gradient.at(state, position)
-            point = self._at(m_step.values_in(state))
+            return m_step.values_in(state)
+
+        def slope(position: Floats) -> Slope:
+            point = self._at(values_at(position))
             if point.objective > -math.inf:
                 state[:] = m_step.state(point.values, self.objective.leaves(point))
                 value, direction = gradient.at(state, position)
@@ -266,7 +331,7 @@ class Climb:
         if start.value == -math.inf:
             return None
         guide = curvature_of(expected_slope, start) if self.objective.has_m_step else None
-        return Ascent(slope, start, guide, conjugate)
+        return _Surface(slope, values_at, start, guide)
 
     def _by_differences(self, position: Floats) -> Slope:
         point, gradient = self._at(self._parameters.at(position)), np.zeros(len(position))
@@ -278,4 +343,7 @@ class Climb:
             )
             if min(above, below) > -math.inf:
                 gradient[axis] = (above - below) / (2 * step[axis])
+            elif max(above, below) > -math.inf:  # beside a wall
+                rise = above - point.objective if above > below else point.objective - below
+                gradient[axis] = rise / step[axis]
         return Slope(position, point.objective, gradient, point)

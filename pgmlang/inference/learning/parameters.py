@@ -84,6 +84,11 @@ class Parameters:
         clipped = np.isinf(position) | (self.flat(shares) > 0)
         return self.at(np.where(clipped, np.clip(position, -margin, margin), position))
 
+    def allow(self, values: Values) -> bool:
+        """Whether each value is of its param's type, and within its range."""
+        again = self.flat(self.at(self.position(values)))
+        return bool(np.allclose(again, self.flat(values), 1e-6, 1e-12))
+
     def _unconstrained(self, param: Variable, value: Floats) -> Floats:
         if self.kinds[param] == "simplex":
             return np.asarray(np.log(value))

@@ -149,6 +149,8 @@ class Search:
                 )
             if (point := self._at(values)) or (is_whole and not number):
                 return point
+            if (walls := self._objective.walls) and (point := self._at(walls.clear_of(values))):
+                return point
         return None
 
     def _drawn(

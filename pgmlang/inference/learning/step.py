@@ -23,11 +23,13 @@ from pgmlang.inference.learning.cases import Cases
 from pgmlang.inference.learning.climbing import Objective, Trail
 from pgmlang.inference.learning.e_step import EStep, Likelihood, Values
 from pgmlang.inference.learning.finite import FiniteEStep
+from pgmlang.inference.learning.gaps import Gaps, thresholds_in
 from pgmlang.inference.learning.m_step import MStep
 from pgmlang.inference.learning.parameters import Parameters
 from pgmlang.inference.learning.pieces import downstream, inliner_of, reads_any
 from pgmlang.inference.learning.planned import DensityEStep, PlannedEStep
 from pgmlang.inference.learning.search import RESTARTS, Search
+from pgmlang.inference.learning.walls import Walls
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.views.density.rows import mapped
 
@@ -233,12 +235,14 @@ def _fit_step(graph: FactorGraph, numbers: Floats, request: Request, make: MakeE
 
     def objective(make: MakeEStep) -> Objective:
         e_steps = [make(likelihood, _typical(parameters), request) for likelihood in likelihoods]
-        return Objective(e_steps, MStep(parameters, priors, e_steps))
+        return Objective(e_steps, MStep(parameters, priors, e_steps), walls, thresholds)
 
     def precise(likelihood: Likelihood, values: Values, request: Request) -> EStep:
         return FiniteEStep(likelihood, values, request, merging=False)
 
     parameters = Parameters(params, priors, _spread(graph, numbers))
+    walls = Walls(likelihoods[0], priors, parameters)
+    thresholds = Gaps(likelihoods[0], priors, thresholds_in)
     _refuse_unlearnable(params, [*priors, *likelihoods[0].core[0].families])
     found = objective(make)
     may_round = make is exact_e_step and all(isinstance(e, FiniteEStep) for e in found.e_steps)
