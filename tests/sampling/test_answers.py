@@ -108,7 +108,7 @@ def test_labels_are_summed_out_and_drawn_again(inflated, inflated_truth):
     def active(share, rate):
         return share * np.exp(-rate) / (share * np.exp(-rate) + 1 - share)
 
-    program = inflated.compile("marginal(rate, active)", seed=1)
+    program = inflated.compile("marginal(rate, active)", seed=1, using="hmc")
     answer = program.run({})
     assert program.plan.step.estimate.integrated == ["active"]
     assert_mean(answer["rate"].draws, inflated_truth(lambda share, rate: rate))

@@ -16,6 +16,7 @@ from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.distributions import DISTRIBUTIONS, Simple
 from pgmlang.distributions.definition import log
 from pgmlang.expr.build import apply, constant, gather
+from pgmlang.expr.evaluate import value_of
 from pgmlang.expr.nodes import Expr
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.factor_graph import FactorGraph
@@ -34,6 +35,7 @@ from pgmlang.views.density.transforms import NORMALS, is_located, linked
 
 _LONGEST_SPLIT = 4  # entries; the code grows as their cube
 _LEAST_INFORMATION = 0.01  # a precision times the effect's variance
+_NARROW_SHAPE, _LOG_RARE = 30.0, -10.0
 _LEAST_BETA = 0.3  # under this, a share of the mass lies where a probability rounds to an end
 
 
@@ -97,6 +99,17 @@ def _location_and_scale(law: Simple) -> tuple[Expr, Expr] | None:
     return location, apply("sqrt", variance)
 
 
+def _stays_wide(law: Simple, graph: FactorGraph) -> bool:
+    """Whether it is a Gamma whose shape has a prior that keeps it from narrowing to a neck."""
+    if law.distribution.name != "Gamma":
+        return False
+    draws = (family for family in graph.families if isinstance(family, Draw))
+    prior = next((draw.law for draw in draws if draw.variable.node is law.canonical[0]), None)
+    if not isinstance(prior, Simple) or any(given.random for given in prior.arguments):
+        return False
+    return bool(value_of(prior.log_tail(constant(_NARROW_SHAPE), upper=True)) < _LOG_RARE)
+
+
 class Pooling:
     """`graph` has the same density. For each effect, `ids` has a column: the effect, its
     observation's precision and value, and its spread."""
@@ -114,7 +127,7 @@ class Pooling:
             if not (isinstance(family, Draw) and isinstance(family.law, Simple)):
                 families.append(family)
                 continue
-            place = _location_and_scale(family.law)
+            place = None if _stays_wide(family.law, graph) else _location_and_scale(family.law)
             parents = {v for part in place or () for v in variables_read(part)}
             if not (place and parents & varying - {family.variable.node}):
                 families.append(family)

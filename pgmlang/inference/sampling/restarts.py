@@ -17,6 +17,7 @@ from pgmlang.views.density.view import DensityView
 _TRIES, _TRIED, _ACCEPTED = range(3)  # in `marks`
 _QUIET_WINDOWS = 3  # until a chain has settled, even an absurd draw would beat its state
 _MOST_TRIES = 16  # in a sweep
+_RARE = 300  # tries to an acceptance
 _WANTED = 0.25  # acceptances in a sweep
 
 
@@ -57,18 +58,23 @@ class Restarts(Block):
 
 @dataclass(eq=False)
 class _Restarting(Move):
-    """It tries as often as pays, and not at all if the warm-up accepts nothing."""
+    """It tries as often as pays.
+
+    Rare acceptances are worth many tries only once a second warm-up shows that chains are stuck.
+    """
 
     needed: bool = field(kw_only=True)
     windows: int = 0
+    warm_ups: int = 0
 
     def tune(self, state: Floats, last: bool) -> None:
         self.windows += 1
         tried, accepted = self.marks[_TRIED:]
-        tries = min(np.ceil(_WANTED * (tried + _MOST_TRIES**2) / (accepted + 1)), _MOST_TRIES)
+        tries = min(np.ceil(_WANTED * (tried + _RARE) / (accepted + 1)), _MOST_TRIES)
         if last:
-            useless = tried > _MOST_TRIES**2 and not accepted and not self.needed
-            self.marks[:] = 0 if useless else tries, 0, 0
+            if tried > _RARE * (accepted + 1) and not (self.needed or (self.warm_ups and accepted)):
+                tries = min(accepted, 1)
+            self.marks[:], self.warm_ups = (tries, 0, 0), self.warm_ups + 1
         elif self.windows >= _QUIET_WINDOWS:
             self.marks[_TRIES] = tries
 
