@@ -279,10 +279,14 @@ def addends_of(node: Expr) -> list[Expr]:
         if isinstance(inner, Reduce) and inner.reduction == "sum":
             return [build.reduce("sum", inner.plate, around(inner.body), inner.span)]
         parts = addends_of(inner)
-        return [node] if parts == [inner] else [t for part in parts for t in addends_of(around(part))]
+        return (
+            [node] if parts == [inner] else [t for part in parts for t in addends_of(around(part))]
+        )
     if _is_requirement(node) and isinstance(node, Gather):
         if isinstance(inner, Apply) and inner.name == "and":
-            return [term for part in inner.children for term in addends_of(gather(node.base, [part]))]
+            return [
+                term for part in inner.children for term in addends_of(gather(node.base, [part]))
+            ]
         if isinstance(inner, Reduce) and inner.reduction == "all":
             return [build.reduce("sum", inner.plate, gather(node.base, [inner.body]), inner.span)]
     return [node]
