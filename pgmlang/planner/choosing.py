@@ -23,6 +23,7 @@ EXACT_SECONDS = 60.0  # with no time limit, how long an exact step may be predic
 NAMED_SECONDS = 3600.0  # the same for an algorithm that the user named
 _SECONDS_TO_ASK = 2e-4  # what one more proposal costs, and for each element of a plate:
 _SECONDS_TO_ASK_PER_ELEMENT = 2e-6
+_SECONDS_TO_ASK_IF_CONTINUOUS = 1e-3
 _MANY_ELEMENTS = 2000  # from here, algorithms that read whole plates go before tables are made
 
 
@@ -55,6 +56,10 @@ def _exact_step(budget: Budget, problem: Problem) -> Step | None:
 
 def _params(graph: FactorGraph) -> list[Variable]:
     return [variable for variable in graph.variables if variable.role == "param"]
+
+
+def _has_continuous_var(graph: FactorGraph) -> bool:
+    return any(v.role == "var" and v.domain.kind == "real" for v in graph.variables)
 
 
 def _refuse_unfitted(problem: Problem) -> None:
@@ -130,8 +135,10 @@ class _Tender:
     def cheapest_exact(self) -> Step | None:
         graph = self.problem.graph
         elements = graph.element_count if graph.tables is None else 0
-        enough = _SECONDS_TO_ASK + _SECONDS_TO_ASK_PER_ELEMENT * elements
-        first = "graph" if elements >= _MANY_ELEMENTS else "tables"
+        continuous = graph.derived(_has_continuous_var)
+        enough = _SECONDS_TO_ASK_IF_CONTINUOUS if continuous else _SECONDS_TO_ASK
+        enough += _SECONDS_TO_ASK_PER_ELEMENT * elements
+        first = "graph" if continuous or elements >= _MANY_ELEMENTS else "tables"
         best: Step | None = None
         for algorithm in sorted(registry.EXACT, key=lambda algorithm: algorithm.reads != first):
             to_beat = best.estimate.seconds if best else self.limit
