@@ -21,8 +21,9 @@ def test_a_uniform_ends_at_the_extremes(starts):
     assert answer.log_evidence == approx(-4 * np.log(7.5))
 
 
-def test_a_shifted_exponential_starts_at_the_least():
-    text = "param shift: positive\nparam rate: positive\n"
+@pytest.mark.parametrize("kind", ["positive", "real = -5"])
+def test_a_shifted_exponential_starts_at_the_least(kind):
+    text = f"param shift: {kind}\nparam rate: positive\n"
     answer = fit(READINGS + text + "y ~ Truncated(Exponential(rate), shift, inf)", using=ONE_START)
     assert (answer["shift"], answer["rate"]) == approx((101.5, 4 / 11.5), rel=1e-5)
 

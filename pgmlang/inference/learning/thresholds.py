@@ -26,8 +26,8 @@ def scan(
             values = best()
             places = _places(gaps, values, param, element)
             while len(places):
-                tried = np.linspace(0, len(places) - 1, min(len(places), _PLACES_AT_ONCE))
-                tried = tried.round().astype(np.int64)
+                count = min(len(places), _PLACES_AT_ONCE)
+                tried = np.linspace(0, len(places) - 1, count).round().astype(np.int64)
                 heights = [attempt(_moved(values, param, element, at)) for at in places[tried]]
                 yield
                 if len(tried) == len(places):

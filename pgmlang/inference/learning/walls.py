@@ -17,6 +17,7 @@ from pgmlang.inference.learning.gaps import Gaps, walls_in
 from pgmlang.inference.learning.parameters import Parameters
 
 _MARGINS = 1e-2, 1e-4, 1e-7  # of the data's spread; the later ones are for narrow regions
+_PULL = 1e-8  # towards the start, so that it goes no further from a wall than it must
 _BARRIERS = 10.0 ** -np.arange(2, 11, 2)
 _STEPS_PER_BARRIER = 50
 _TOUCHING = 1e-4  # the distance from a wall, in a param's coordinates, at which it may block
@@ -45,12 +46,15 @@ class Walls:
         def shortfalls(position: Floats, margin: float) -> Floats:
             return np.fmin(self._gaps_at(position) - margin, 0).clip(-1e100)
 
+        def residuals(position: Floats, margin: float) -> Floats:
+            return np.append(shortfalls(position, margin), _PULL * margin * (position - start))
+
         start = self._parameters.position(self._parameters.inside(values))
         for margin in self._parameters.scale * np.array(_MARGINS):
             if not shortfalls(start, margin).any():
                 break
             with np.errstate(all="ignore"):
-                found = least_squares(shortfalls, start, args=(margin,), max_nfev=100).x
+                found = least_squares(residuals, start, args=(margin,), gtol=None, max_nfev=100).x
             if not (self._gaps_at(found) <= 0).any():
                 return self._parameters.at(found)
         return values
@@ -62,24 +66,29 @@ def behind_barriers(
     start: Slope,
     guide: Floats | None,
 ) -> Iterator[Slope]:
-    """The steps up `slope` plus an ever smaller multiple of the logs of the gaps."""
+    """The steps up `slope` plus an ever smaller multiple of the logs of the gaps.
+
+    Each log levels off far from its wall, or it would push a param away without end.
+    """
     curvature = np.eye(len(start.position)) if guide is None else np.linalg.pinv(guide)
     position = start.position
-    for weight in _BARRIERS:
+    reaches = 10 * _linearised(gaps_at, position)[0]
+    for weight in _BARRIERS if (reaches > 0).all() else ():
 
         def barred(position: Floats, weight: float = weight) -> Slope:
             gaps, slopes = _linearised(gaps_at, position)
-            if (gaps <= 0).any():
+            if len(gaps) != len(reaches) or (gaps <= 0).any():
                 return Slope(position, -math.inf, position)
             _, value, gradient, found = slope(position)
-            value += weight * float(np.log(gaps).sum())
-            return Slope(position, value, gradient + weight / gaps @ slopes, found)
+            value -= weight * float(np.log1p(reaches / gaps).sum())
+            pushes = 1 / gaps - 1 / (gaps + reaches)
+            return Slope(position, value, gradient + weight * pushes @ slopes, found)
 
         here = barred(position)
         for _ in range(_STEPS_PER_BARRIER if here.value > -math.inf else 0):
             gaps, slopes = _linearised(gaps_at, position)
-            pushes = slopes / gaps[:, None]
-            newton = np.linalg.pinv(curvature + weight * pushes.T @ pushes, 1e-15, hermitian=True)
+            shares = slopes / gaps[:, None]
+            newton = np.linalg.pinv(curvature + weight * shares.T @ shares, 1e-15, hermitian=True)
             ascent = Ascent(barred, here, newton)
             for _ in range(len(position) + 3):
                 if not ascent.step():
