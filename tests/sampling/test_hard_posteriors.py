@@ -139,11 +139,12 @@ def test_a_gap_in_a_vector_is_not_read_as_a_value():
 
 def test_zeros_that_tie_too_many_variables_do_not_trap_the_chains():
     model = load(
-        "var a[30]: bool ~ Bernoulli(0.5); var b[30, 30]: 0..2; rare ~ Bernoulli(0.1); "
-        "for i in 0..<30, j in 0..<30 { b[i, j] ~ Categorical("
+        "var a[44]: bool ~ Bernoulli(0.5); var b[44, 44]: 0..2; rare ~ Bernoulli(0.1); "
+        "for i in 0..<44, j in 0..<44 { b[i, j] ~ Categorical("
         "if a[i] == a[j] then [1, 0, 0] else if rare then [0, 1, 0] else [0, 0, 1]) }; "
-        "data seen[30, 30]: bool; seen ~ Bernoulli(0.5 + 1e-9 * b)",
-        seen=np.ones((30, 30), bool),
+        "data seen[44, 44]: bool; seen ~ Bernoulli(0.5 + 1e-9 * b)",
+        seen=np.ones((44, 44), bool),
     )
     answer = model.query("sample(rare, n = 1000)", seed=1)
+    assert answer.diagnostics["restarts"] >= 100
     assert answer.draws["rare"].mean() == pytest.approx(0.1, abs=4 * math.sqrt(0.09 / 1000))
