@@ -34,7 +34,9 @@ class Row:
     def __str__(self) -> str:
         target = met = ""
         if self.least is not None:
-            target = f"{self.least:.2g}x" + (f" to {self.most:.2g}x" if self.most else "")
+            target = f"{self.least:.{2 if self.least < 10 else 3}g}x" + (
+                f" to {self.most:.2g}x" if self.most else ""
+            )
             met = "yes" if self.least <= self.ratio <= (self.most or np.inf) else "**no**"
         ours, theirs = self._spell(self.ours), self._spell(self.theirs)
         ratio = f"{self.ratio:,.{0 if self.ratio >= 20 else 1 if self.ratio >= 2 else 2}f}x"
@@ -44,7 +46,8 @@ class Row:
     def _spell(self, figure: float) -> str:
         if self.unit == "s" and figure < 1:
             return f"{figure * 1e3:.3g} ms"
-        return f"{figure:.3g} {self.unit}".rstrip()
+        shown = f"{figure:,.0f}" if 1e3 <= figure < 1e5 else f"{figure:.3g}"
+        return f"{shown} {self.unit}".rstrip()
 
 
 def mean_row(rows: Sequence[Row], least: float) -> Row:
