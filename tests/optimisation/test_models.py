@@ -64,9 +64,21 @@ def test_weighted_edges_share_one_table():
     assert len(view.field.couplings.edges.costs) == 2 * 16 * 16
 
 
-def test_an_image_is_cut_by_default_and_matches_another_maximum_flow():
+@pytest.mark.parametrize("huge", [1e9, 1e20, 1e60])
+def test_a_huge_weight_does_not_drown_the_small_ones_in_a_cut(huge):
+    random = np.random.default_rng(2)
+    w = np.where(random.random((6, 6)) < 0.2, huge, 0.3 * random.random((6, 6)))
+    found, truth = (
+        grid("energy {w} * ({a} != {b})", (6, 6), w=weights).query("map()", using=using)
+        for weights, using in ((w, "graph_cut"), (np.minimum(w, 100), "elimination"))
+    )
+    assert found.log_score == pytest.approx(truth.log_score, abs=1e-9)
+
+
+@pytest.mark.parametrize("strongest", [8, 40])  # strong edges make long paths, and so waves
+def test_an_image_is_cut_by_default_and_matches_another_maximum_flow(strongest):
     random, side = np.random.default_rng(1), 48
-    grey, w = random.integers(0, 17, (side, side)), random.integers(0, 9, (side, side))
+    grey, w = random.integers(0, 17, (side, side)), random.integers(0, strongest + 1, (side, side))
     answer = grid("energy {w} * ({a} != {b})", grey=grey / 16, w=w / 16).query("map()")
     ids, source, sink = np.arange(side**2).reshape(side, side), side**2, side**2 + 1
     arcs = [(source, ids, grey), (ids, sink, 16 - grey)]

@@ -16,6 +16,7 @@ from pgmlang.views.pairwise.field import Couplings, Field, FieldBuilder, Indices
 
 _SECONDS_TO_START, _SECONDS_PER_EDGE = 2e-3, 1e-7
 _BYTES_PER_NODE, _BYTES_PER_EDGE = 70, 64
+_BYTES_PER_GUESSED_FLOW = 4
 _LAYERED_SLOWDOWN = 20  # paths through the layers of ordered states are long
 _USUAL_CYCLES, _SECONDS_PER_MOVED_EDGE = 4, 2e-8
 _MOST_BYTES_WITH_FLOWS = 1 << 28  # a megapixel image does without them, to stay within 500 MB
@@ -38,6 +39,7 @@ def graph_cut(field: Field, request: Request) -> Job | str:
         nodes, edges = nodes * layers, (edges * _links_per_edge(couplings) + nodes * layers)
     seconds = _SECONDS_PER_EDGE * (nodes + edges) * (_LAYERED_SLOWDOWN if layers > 1 else 1)
     held = _BYTES_PER_NODE * nodes + _BYTES_PER_EDGE * edges * (2 if layers > 1 else 1)
+    held += _BYTES_PER_GUESSED_FLOW * edges
 
     def run(best: Best, context: Context) -> None:
         clamped = replace(best.field, couplings=couplings)
@@ -77,7 +79,7 @@ def _binary_cut(field: Field, reversed_: Indices, context: Context) -> Indices:
         held = np.isinf(field.unary).any(axis=0)
         stay[held] = go[held] = field.unary[:, held].argmin(axis=0)
         nodes = nodes[~held]
-    Mover(field, field.softened(), context).choose(nodes, stay, go)
+    Mover(field, field.softened(), context).choose_afresh(nodes, stay, go)
     return go
 
 

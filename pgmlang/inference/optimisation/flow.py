@@ -14,11 +14,15 @@ from pgmlang.inference.context import Context
 from pgmlang.potentials.kernels import as_int, lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Indices, inlined_kernel
 
+Flows = NDArray[np.float32]  # any flow is a valid start, so rounding it does no harm
+
 FREE, SOURCE, SINK = 0, 1, 2
 _ROOT, _ORPHAN = 0xFFFFFFFF, 0xFFFFFFFE  # in place of the arc to a parent
 _FAR = 1 << 30
 _NEXT, _END, _CLOCK = range(3)
 _STEPS_BETWEEN_CHECKS = 1_000_000
+_PATIENCE = 0.5  # steps of search for each node, before waves are worth their cost
+_WAVES = 4
 
 
 class Network(NamedTuple):
@@ -47,9 +51,33 @@ def network_on(arcs: Arcs) -> Network:
 def cut(arcs: Arcs, network: Network, nodes: Indices, context: Context) -> None:
     """Push all the flow. The nodes whose `tree` is `SOURCE` are then one side of a least cut."""
     work = 30 * len(nodes)
+    _fill_short_paths.sized(work)(arcs, network, nodes)
     _plant.sized(work)(arcs, network, nodes)
-    while not _grow.sized(work)(arcs, network):
+    while not _grow.sized(work)(arcs, network, _STEPS_BETWEEN_CHECKS):
         context.checkpoint()
+
+
+def finish_cut(arcs: Arcs, network: Network, nodes: Indices, context: Context) -> None:
+    """As `cut`, for a network in which neighbours have already evened out their excess.
+
+    That mostly leaves a few short paths. If not, the excess is thinly spread and has far to go,
+    and waves carry it together where the search would take a path for each node.
+    """
+    work = 30 * len(nodes)
+    _plant.sized(work)(arcs, network, nodes)
+    if _grow.sized(work)(arcs, network, int(_PATIENCE * len(nodes))):
+        return
+    network.queued[:] = 0
+    for wave in range(_WAVES):
+        context.checkpoint()
+        _wave.sized(work)(arcs, network, nodes, (-1.0) ** wave)
+    cut(arcs, network, nodes, context)
+
+
+@inlined_kernel
+def even_split(neither: float, tail_goes: float, both: float, total: float) -> float:
+    """The part of an edge's `total` capacity that runs forward, if its ends are treated alike."""
+    return min(max(tail_goes - (neither + both) / 2, 0.0), total)
 
 
 @inlined_kernel
@@ -62,9 +90,42 @@ def _activate(network: Network, node: int) -> None:
 
 
 @lean_kernel
-def _plant(arcs: Arcs, network: Network, nodes: Indices) -> None:
-    """Fill the paths of one arc, which need no search, and make a root of what has excess left."""
-    capacity, excess, tree = network.capacity, network.excess, network.tree
+def _wave(arcs: Arcs, network: Network, nodes: Indices, sign: float) -> None:
+    """Push the excess of one sign, farthest first, towards the nearest of the other sign."""
+    capacity, excess, depth, order = network.capacity, network.excess, network.depth, network.active
+    targets = 0
+    for node in nodes:
+        wanting = sign * excess[node] < 0
+        depth[node], order[np.uint64(targets)] = 0 if wanting else _FAR, node
+        targets += int(wanting)
+    at, end = 0, targets
+    while at < end:
+        node = order[np.uint64(at)]
+        at += 1
+        for arc in range(arcs.begin[node], arcs.begin[node + 1]):
+            head = arcs.head[arc]
+            if depth[head] == _FAR and capacity[arcs.sister[arc] if sign > 0 else arc] > 0:
+                depth[head], order[np.uint64(end)] = depth[node] + 1, head
+                end += 1
+    for at in range(end - 1, targets - 1, -1):
+        node = order[np.uint64(at)]
+        left = sign * excess[node]
+        if left > 0:
+            for arc in range(arcs.begin[node], arcs.begin[node + 1]):
+                head = arcs.head[arc]
+                if depth[head] < depth[node]:
+                    pushed = min(left, capacity[arc if sign > 0 else arcs.sister[arc]])
+                    left -= pushed
+                    excess[head] += sign * pushed
+                    capacity[arc] -= sign * pushed
+                    capacity[arcs.sister[arc]] += sign * pushed
+            excess[node] = sign * left
+
+
+@lean_kernel
+def _fill_short_paths(arcs: Arcs, network: Network, nodes: Indices) -> None:
+    """Fill the paths of one arc, which need no search."""
+    capacity, excess = network.capacity, network.excess
     for node in nodes:
         left = excess[node]
         if left > 0:
@@ -76,6 +137,12 @@ def _plant(arcs: Arcs, network: Network, nodes: Indices) -> None:
                 capacity[arc] -= pushed
                 capacity[arcs.sister[arc]] += pushed
             excess[node] = left
+
+
+@lean_kernel
+def _plant(arcs: Arcs, network: Network, nodes: Indices) -> None:
+    """Make a root of each node that has excess."""
+    capacity, excess, tree = network.capacity, network.excess, network.tree
     for node in nodes:
         tree[node] = SOURCE * (excess[node] > 0) + SINK * (excess[node] < 0)
         network.parent[node], network.depth[node], network.checked[node] = _ROOT, 1, 0
@@ -94,12 +161,12 @@ def _plant(arcs: Arcs, network: Network, nodes: Indices) -> None:
 
 
 @lean_kernel
-def _grow(arcs: Arcs, network: Network) -> bool:
+def _grow(arcs: Arcs, network: Network, most_steps: int) -> bool:
     """Grow the trees and fill the paths where they meet. False if there is more to do."""
     tree, cursor, depth, checked = network.tree, network.cursor, network.depth, network.checked
     steps = 0
     while cursor[_NEXT] != cursor[_END]:
-        if steps > _STEPS_BETWEEN_CHECKS:
+        if steps > most_steps:
             return False
         node = network.active[cursor[_NEXT]]
         side, bridge = tree[node], np.uint32(_ROOT)

@@ -1,15 +1,23 @@
 """Moves by minimum cut: each node chooses between two states, and all choose at once."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgmlang.base.arrays import Floats
 from pgmlang.inference.context import Context
-from pgmlang.inference.optimisation.flow import FREE, SOURCE, Network, cut, network_on
+from pgmlang.inference.optimisation.diffusion import diffused
+from pgmlang.inference.optimisation.flow import (
+    FREE,
+    SOURCE,
+    Flows,
+    Network,
+    cut,
+    even_split,
+    finish_cut,
+    network_on,
+)
 from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Edges, Field, Indices, arc_table
 
-Flows = NDArray[np.float32]  # any flow is a valid start, so rounding it does no harm
 _NO_FLOWS: Flows = np.zeros(0, np.float32)
 _BLOCK = 64  # states come in patches, and a block with none is passed over by vector instructions
 
@@ -23,12 +31,22 @@ class Mover:
         self.network = network_on(self.arcs)
         self.network.excess[:] = 0
 
-    def choose(self, nodes: Indices, stay: Indices, go: Indices, flows: Flows = _NO_FLOWS) -> None:
+    def choose(self, nodes: Indices, stay: Indices, go: Indices, flows: Flows) -> None:
         """Set both `stay` and `go` to the best choices. `flows` carries over to a similar move."""
         work, arcs, network = 30 * len(nodes), self.arcs, self.network
-        _pose.sized(work)(self.field.unary, self.edges, arcs, network, nodes, stay, go, flows)
+        _pose.sized(work)(
+            self.field.unary, self.edges, arcs, network, nodes, stay, go, flows, _NO_FLOWS
+        )
         cut(arcs, network, nodes, self.context)
         _settle.sized(work)(arcs, network, nodes, stay, go, flows)
+
+    def choose_afresh(self, nodes: Indices, stay: Indices, go: Indices) -> None:
+        """As `choose`, when most nodes take part and there is no earlier flow to start from."""
+        work, arcs, network, unary = 30 * len(nodes), self.arcs, self.network, self.field.unary
+        guess = diffused(unary, self.edges, stay, go, network.capacity, self.context)
+        _pose.sized(work)(unary, self.edges, arcs, network, nodes, stay, go, _NO_FLOWS, guess)
+        finish_cut(arcs, network, nodes, self.context)
+        _settle.sized(work)(arcs, network, nodes, stay, go, _NO_FLOWS)
 
 
 class Descent(Mover):
@@ -132,8 +150,12 @@ def _pose(
     stay: Indices,
     go: Indices,
     flows: Flows,
+    guess: Flows,
 ) -> None:
-    """Set capacities so that a cut costs what it does for the source's side to go."""
+    """Set capacities so that a cut costs what it does for the source's side to go.
+
+    An edge starts with its forward capacity in `flows`, or with the flow in `guess` already pushed.
+    """
     capacity, excess, costs = network.capacity, network.excess, edges.costs
     for node in nodes:
         gain = unary[stay[node], node] - unary[go[node], node]
@@ -158,7 +180,9 @@ def _pose(
             if total < 0:  # no cut can cost this, so the dearer disagreement is overcharged
                 node_goes -= total * (node_goes > head_goes)
                 total = 0.0
-            forward = node_goes - (neither + both) / 2
+            forward = even_split(neither, node_goes, both, total)
+            if len(guess) and np.isfinite(guess[np.uint32(end >> 1)]):
+                forward -= float(guess[np.uint32(end >> 1)])
             if len(flows) and flows[np.uint32(end >> 1)] >= 0:
                 forward = float(flows[np.uint32(end >> 1)])
             forward = min(max(forward, 0.0), total)
