@@ -45,6 +45,7 @@ _REDUCERS: dict[str, np.ufunc] = {
 }
 _POSITION_BITS = 40
 _LARGEST_INTEGER = 2.0**62
+_LEAST_SLICED = 1 << 14
 
 # Over the batch axes: 0, or the number of a cause and the position where it arose.
 Faults: TypeAlias = Ints | None
@@ -222,7 +223,7 @@ class Rows:
             later = np.indices(batch, sparse=True)[1:]
             return np.asarray(array[(_insert_axes(owners, 1, self.rank - 1), *later, *positions)])
         if math.prod(batch) == 1:
-            return np.asarray(array[(0,) * self.rank][tuple(positions)])
+            return _elements(array[(0,) * self.rank], positions)
         return np.asarray(array[(*np.indices(batch, sparse=True), *positions)])
 
     def _apply(self, node: Apply) -> Outcome:
@@ -357,6 +358,19 @@ def _either(first: Faults, second: Faults) -> Faults:
     if first is None or second is None:
         return second if first is None else first
     return np.where(first != 0, first, second)
+
+
+def _elements(array: Array, positions: Sequence[Ints]) -> Array:
+    """`array[positions]`. A large block is copied by slices, which is several times quicker."""
+    if math.prod(at.size for at in positions) >= _LEAST_SLICED:
+        shape = np.broadcast_shapes(*(at.shape for at in positions))
+        # Each position that varies must count upwards along an axis of its own, in order.
+        axes = [axis for at in positions for axis, size in enumerate(at.shape) if size > 1]
+        apart = axes == sorted(set(axes)) and all(at.ndim == len(shape) for at in positions)
+        if apart and 0 not in shape and all((np.diff(at.ravel()) == 1).all() for at in positions):
+            block = array[tuple(slice(at.flat[0], at.flat[-1] + 1) for at in positions)]
+            return block.copy().reshape(shape + array.shape[len(positions) :])
+    return np.asarray(array[tuple(positions)])
 
 
 def _insert_axes(array: Array, at: int, count: int) -> Array:

@@ -78,7 +78,7 @@ class Couplings(Derivable):
 
     @cached_property
     def arcs(self) -> Arcs:
-        head, sister, end = (np.empty(2 * self.count, np.uint32) for _ in range(3))
+        head, sister, end = np.empty((3, 2 * self.count), np.uint32)
         begin = np.zeros(len(self.edges.sizes) + 2, np.uint32)
         _link.sized(4 * self.count)(self.edges, Arcs(begin, head, sister, end))
         return Arcs(begin[:-1], head, sister, end)
