@@ -17,9 +17,9 @@ from pgmlang.inference.optimisation.flow import Flows, even_split
 from pgmlang.potentials.kernels import lean_kernel
 from pgmlang.views.pairwise.field import Edges, Indices
 
-_SHARE = 0.7  # of a difference is moved; more than half overshoots, and so spreads faster
+_SHARE = 0.8  # of a difference is moved; more than half overshoots, and so spreads faster
 _MOST_SWEEPS = 24
-_SETTLED = 0.003  # the share of nodes that may still change sides in the last sweep
+_SETTLED = 0.001  # the share of nodes that may still change sides in the last sweep
 _WIDER = 1 + 1e-6  # so that an edge which is full here is full in double precision too
 _BLOCK = 512
 
