@@ -9,8 +9,16 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.kernel import kernel, kernel_with
+from pgmlang.codegen.rows import multiply
 from pgmlang.inference.context import Context
-from pgmlang.inference.gaussian.step import ROUNDING, correct, predict, spread, triangularise
+from pgmlang.inference.gaussian.step import (
+    ROUNDING,
+    correct,
+    in_place,
+    predict,
+    spread,
+    triangularise,
+)
 
 _SETTLED = 2e-15  # a root that moves by less than this share of its rows has reached rounding
 _WORK_PER_CALL = 1e8
@@ -88,7 +96,7 @@ class Track:
         return paths
 
 
-@kernel
+@in_place
 def keep(array: Floats, regime: int, roots: Floats, backs: Floats) -> None:
     """Record a conditioned array as a regime."""
     states = roots.shape[1]
@@ -101,7 +109,7 @@ def keep(array: Floats, regime: int, roots: Floats, backs: Floats) -> None:
             backs[regime, row, column] = array[readings + states + row, column]
 
 
-@kernel
+@in_place
 def _settle(array: Floats, first: int, root: Floats) -> bool:
     """Copy the triangle that starts at `first` to `root`; whether that changed nothing."""
     same = True
@@ -164,7 +172,7 @@ def advance(
     return total
 
 
-@kernel
+@in_place
 def _smooth_roots(
     regimes: Ints,
     roots: Floats,
@@ -184,16 +192,12 @@ def _smooth_roots(
     for time in range(stop - 1, start - 1, -1):
         regime = regimes[time]
         if not steady or regime != regimes[time + 1]:
+            multiply(roots[regime], 0, spread_root, smoothed[count])
+            multiply(backs[regime], readings, spread_root, array)
             for row in range(states):
                 for column in range(states):
-                    smoothed[count, row, column] = array[row, column] = 0.0
                     array[row, states + column] = backs[regime, row, readings + states + column]
                     array[row, 2 * states + column] = 0.0
-                for inner in range(states):
-                    own, gain = roots[regime, row, inner], backs[regime, row, readings + inner]
-                    for column in range(inner + 1):
-                        smoothed[count, row, column] += own * spread_root[inner, column]
-                        array[row, column] += gain * spread_root[inner, column]
             count += 1
             triangularise(array, 2 * states, ROUNDING * ROUNDING)
             steady = _settle(array, 0, spread_root)

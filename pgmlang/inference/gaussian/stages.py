@@ -96,7 +96,9 @@ class Stages:
 
     def spreads(self, variable: Variable, kinds: Ints, roots: Floats) -> dict[str, Floats]:
         """`sd`, and `covariance` for vectors, from the root of the state's covariance."""
-        own = self.of_variable(variable, kinds, roots)
+        rows = self.rows[variable]
+        whole = rows.shape[1] == roots.shape[1] and (rows == np.arange(rows.shape[1])).all()
+        own = roots if whole else self.of_variable(variable, kinds, roots)
         found = {"sd": np.sqrt(np.einsum("tps,tps->tp", own, own))}
         if length := self.vector_length(variable):
             vectors = own.reshape(len(own), -1, length, own.shape[2])

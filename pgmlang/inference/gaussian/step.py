@@ -14,11 +14,15 @@ import math
 import numpy as np
 
 from pgmlang.base.arrays import Floats
-from pgmlang.base.kernel import kernel, kernel_with
+from pgmlang.base.kernel import kernel_with
+from pgmlang.codegen.rows import multiply, reflect_below
 
 ROUNDING = 1e-14  # the share of a row's spread that may be left by cancellation alone
 _AGREEMENT = 1e-7  # how closely a reading with no noise must match, relative to its size
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+# For kernels that make no array, and so need count no references.
+in_place = kernel_with(_nrt=False, fastmath={"contract"})
 
 
 def new_array(readings: int, states: int, noises: int, smoothing: bool = False) -> Floats:
@@ -27,59 +31,61 @@ def new_array(readings: int, states: int, noises: int, smoothing: bool = False) 
     return np.zeros((rows, states + noises + rows))
 
 
-@kernel_with(fastmath={"reassoc", "contract"})
+@in_place
+def _gather(array: Floats, rows: tuple[int, int], used: int, tolerance: float) -> int:
+    """Triangularise a range of rows; how many columns are then in use."""
+    for row in range(rows[0], rows[1]):
+        own = np.uint64(row)  # unsigned, so that no index is tested for being negative
+        largest, most, left, settled = own, 0.0, 0.0, 0.0
+        for column in range(own, np.uint64(used)):
+            square = array[own, column] ** 2
+            left += square
+            if square > most:
+                largest, most = column, square
+        for earlier in range(row if tolerance else 0):
+            settled += array[own, earlier] ** 2
+        if left <= tolerance * tolerance * settled or left < 1e-290:
+            largest, length, sign = np.uint64(used), 0.0, 1.0
+            used += 1
+        else:
+            # Reflecting onto the largest entry, a wide prior costs the small entries no digits.
+            length, pivot = math.sqrt(left), array[own, largest]
+            sign = -math.copysign(1.0, pivot)
+            array[own, largest] = pivot - sign * length
+            reflect_below(array, row, used, -1 / (left + length * abs(pivot)))
+        for below in range(np.uint64(row + 1), np.uint64(len(array))):
+            gathered = sign * array[below, largest]
+            array[below, largest] = array[below, own]
+            array[below, own] = gathered
+        for column in range(own, np.uint64(used)):
+            array[own, column] = 0.0
+        array[own, own] = length
+    return used
+
+
+@in_place
 def triangularise(array: Floats, used: int, tolerance: float) -> None:
     """Rotate the columns, of which only the first `used` are not zero, to a lower triangle.
 
     A row that earlier rows fix to within `tolerance` gets a column of zeros, so that the triangle
     is unique. That takes a spare column for each row.
     """
-    rows = array.shape[0]
-    for row in range(rows):
-        settled, left, largest = 0.0, 0.0, row
-        for column in range(row):
-            settled += array[row, column] ** 2
-        for column in range(row, used):
-            left += array[row, column] ** 2
-            if abs(array[row, column]) > abs(array[row, largest]):
-                largest = column
-        fixed = left <= tolerance * tolerance * settled or left < 1e-290
-        if fixed:
-            for column in range(row, used):
-                array[row, column] = 0.0
-            largest = used
-            used += 1
-        # With the largest entry first, a wide prior costs the small entries no digits.
-        for below in range(row, rows):
-            array[below, row], array[below, largest] = array[below, largest], array[below, row]
-        if fixed:
-            continue
-        length = math.sqrt(left)
-        sign = 1.0 if array[row, row] < 0 else -1.0
-        array[row, row] -= sign * length
-        scale = 1 / (length * abs(array[row, row]))
-        first, last = np.uint64(row), np.uint64(used)  # unsigned, so that the loops vectorise
-        for below in range(row + 1, rows):
-            along = 0.0
-            for column in range(first, last):
-                along += array[below, column] * array[row, column]
-            along *= scale
-            for column in range(first, last):
-                array[below, column] -= along * array[row, column]
-            array[below, row] *= sign
-        for column in range(first, last):
-            array[row, column] = 0.0
-        array[row, row] = length
+    _gather(array, (0, len(array)), used, tolerance)
 
 
-@kernel
-def condition(array: Floats, used: int, values: Floats, tolerance: float) -> float:
-    """Triangularise a filled array, leaving out readings that are NaN; their log normaliser."""
+@in_place
+def condition(array: Floats, outputs: int, used: int, values: Floats, tolerance: float) -> float:
+    """Triangularise a filled array, leaving out readings that are NaN; their log normaliser.
+
+    The smoother's rows, after the `outputs`, need only fit in the square.
+    """
     for row in range(len(values)):
         if values[row] != values[row]:
             for column in range(used):
                 array[row, column] = 0.0
-    triangularise(array, used, tolerance)
+    used = _gather(array, (0, outputs), used, tolerance)
+    if used > len(array):
+        _gather(array, (outputs, len(array)), used, tolerance)
     log_normaliser = 0.0
     for row in range(len(values)):
         if array[row, row] > 0:
@@ -87,7 +93,7 @@ def condition(array: Floats, used: int, values: Floats, tolerance: float) -> flo
     return log_normaliser
 
 
-@kernel
+@in_place
 def spread(
     root: Floats, transition: Floats, noise: Floats, values: Floats, array: Floats, tolerance: float
 ) -> float:
@@ -96,20 +102,16 @@ def spread(
     for row in range(array.shape[0]):
         for column in range(array.shape[1]):
             array[row, column] = 0.0
+    multiply(transition, 0, root, array)
     for row in range(outputs):
-        for state in range(states):
-            weight = transition[row, state]
-            if weight != 0:
-                for column in range(states):
-                    array[row, column] += weight * root[state, column]
         for column in range(noise.shape[1]):
             array[row, states + column] = noise[row, column]
     for row in range(outputs, array.shape[0]):
         array[row, row - outputs] = 1.0
-    return condition(array, states + noise.shape[1], values, tolerance)
+    return condition(array, outputs, states + noise.shape[1], values, tolerance)
 
 
-@kernel_with(fastmath={"reassoc", "contract"})
+@kernel_with(_nrt=False, fastmath={"reassoc", "contract"})
 def predict(mean: Floats, transition: Floats, offset: Floats, centre: Floats) -> None:
     """Put the means of the readings and the next state in `centre`."""
     for row in range(len(centre)):
@@ -119,7 +121,7 @@ def predict(mean: Floats, transition: Floats, offset: Floats, centre: Floats) ->
         centre[row] = total
 
 
-@kernel
+@in_place
 def correct(array: Floats, values: Floats, centre: Floats) -> float:
     """Turn predicted means into standardised surprises and the new mean; the exponent's value."""
     exponent = 0.0
@@ -137,7 +139,7 @@ def correct(array: Floats, values: Floats, centre: Floats) -> float:
     return exponent
 
 
-@kernel
+@in_place
 def take_belief(array: Floats, centre: Floats, mean: Floats, root: Floats) -> None:
     """Copy out the belief that a finished step holds."""
     readings = len(centre) - len(mean)
@@ -147,7 +149,7 @@ def take_belief(array: Floats, centre: Floats, mean: Floats, root: Floats) -> No
             root[row, column] = array[readings + row, readings + column]
 
 
-@kernel
+@in_place
 def kalman_step(
     mean: Floats,
     root: Floats,

@@ -130,7 +130,8 @@ def advance(
             used += noises
         total += invoke(function, point, frame, result, work, stream, READINGS)
         _lay_out(joint, point, last, angular, readings, result, values, array, centre, used)
-        total += condition(array, used, values, ROUNDING) + correct(array, values, centre)
+        total += condition(array, len(centre), used, values, ROUNDING)
+        total += correct(array, values, centre)
         take_belief(array, centre, mean, root)
         keep(array, time, roots, backs)
         for at in range(len(centre)):
