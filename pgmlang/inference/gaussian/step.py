@@ -41,7 +41,7 @@ def _gather(array: Floats, rows: tuple[int, int], used: int, tolerance: float) -
             square = array[own, column] ** 2
             left += square
             if square > most:
-                largest, most = column, square
+                largest, most = np.uint64(column), square
         for earlier in range(row if tolerance else 0):
             settled += array[own, earlier] ** 2
         if left <= tolerance * tolerance * settled or left < 1e-290:
@@ -122,6 +122,12 @@ def predict(mean: Floats, transition: Floats, offset: Floats, centre: Floats) ->
 
 
 @in_place
+def contradicts(value: float, gap: float) -> bool:
+    """Whether a reading with no noise is too far from its prediction."""
+    return abs(gap) > _AGREEMENT * (1 + abs(value))
+
+
+@in_place
 def correct(array: Floats, values: Floats, centre: Floats) -> float:
     """Turn predicted means into standardised surprises and the new mean; the exponent's value."""
     exponent = 0.0
@@ -133,7 +139,7 @@ def correct(array: Floats, values: Floats, centre: Floats) -> float:
             for below in range(row + 1, len(centre)):
                 centre[below] += array[below, row] * surprise
         else:
-            if abs(gap) > _AGREEMENT * (1 + abs(values[row])):
+            if contradicts(values[row], gap):
                 exponent = -math.inf
             centre[row] = 0.0
     return exponent

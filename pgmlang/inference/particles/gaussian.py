@@ -11,11 +11,12 @@ from pgmlang.base.kernel import kernel, kernel_with
 from pgmlang.codegen.draws import drawn
 from pgmlang.codegen.function import NO_STREAM, drive
 from pgmlang.codegen.natives import inner, invoke, shifted
+from pgmlang.codegen.rows import multiply
 from pgmlang.expr.build import apply, constant, gather, loop_over, stretch, substitute
 from pgmlang.expr.build import with_variables as replaced
 from pgmlang.expr.derivatives import derivative
 from pgmlang.expr.nodes import Expr, Random, Symbol
-from pgmlang.inference.gaussian.step import ROUNDING, correct, predict, spread, triangularise
+from pgmlang.inference.gaussian.step import ROUNDING, contradicts, spread, triangularise
 from pgmlang.inference.nonlinear.stages import Output, items, output_of
 from pgmlang.inference.particles.layout import Belief
 from pgmlang.inference.particles.slices import law_of
@@ -24,6 +25,8 @@ from pgmlang.inference.particles.writing import ParticleWriter
 from pgmlang.views.chain import Slice, Term
 
 _SLACK = 0.1  # over the number of particles: the share by which roots that count as one may differ
+_RUN = 16  # the most particles that take a step together
+_inlined = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
 def write_draw(writer: ParticleWriter, belief: Belief) -> None:
@@ -137,6 +140,85 @@ def _compose(result: Floats, old: int, last: Ints, lines: Floats, out: Floats) -
     triangularise(out, noises, ROUNDING)  # so that the step has one noise for each row
 
 
+@_inlined
+def _reads_differ(numbers: Floats, read: Ints, particle: int) -> bool:
+    """Whether a particle differs from the one before in the rows that are `read`."""
+    for at in range(len(read)):
+        row = np.uint64(read[at])
+        if numbers[row, np.uint64(particle)] != numbers[row, np.uint64(particle - 1)]:
+            return True
+    return False
+
+
+@_inlined
+def _root_differs(
+    numbers: Floats, first: int, particle: int, held: Floats, allowed: Floats
+) -> bool:
+    for at in range(len(held)):
+        if not abs(held[at] - numbers[np.uint64(first + at), np.uint64(particle)]) <= allowed[at]:
+            return True
+    return False
+
+
+@_inlined
+def _correct_run(
+    array: Floats,
+    offset: Floats,
+    frame: Floats,
+    numbers: Floats,
+    places: Ints,
+    uncounted: int,
+    first: np.uint64,
+    size: np.uint64,
+    centres: Floats,
+    logs: Floats,
+) -> None:
+    """Condition particles that share an `array`. `centres` has a column for each, less `offset`."""
+    for row in range(len(centres)):
+        shift, scale = offset[row], array[row, row]
+        for one in range(_RUN):
+            centres[row, one] += shift
+        if row < len(places):
+            place, share = places[row], 0.5 * (row >= uncounted)
+            inverse = 1 / scale if scale > 0 else 0.0
+            for one in range(size):
+                value = frame[-1 - place] if place < 0 else numbers[place, first + one]
+                gap = value - centres[row, one]
+                centres[row, one] = surprise = gap * inverse if scale > 0 else 0.0
+                logs[one] -= share * surprise * surprise
+                if not scale > 0 and contradicts(value, gap):
+                    logs[one] = -np.inf
+            for below in range(row + 1, len(centres)):
+                gain = array[below, row]
+                for one in range(_RUN):
+                    centres[below, one] += gain * centres[row, one]
+        for one in range(_RUN):
+            logs[one] = logs[one] if abs(centres[row, one]) + scale < np.inf else -np.inf
+
+
+@_inlined
+def _store_run(
+    array: Floats,
+    centres: Floats,
+    cells: Ints,
+    new_first: int,
+    first: np.uint64,
+    size: np.uint64,
+    numbers: Floats,
+) -> None:
+    """Set the beliefs and the means of particles that share an `array`."""
+    readings, at = len(centres) - len(cells), new_first + len(cells)
+    for row in range(len(cells)):
+        for target in (new_first + row, cells[row]):
+            for one in range(size if target >= 0 else np.uint64(0)):
+                numbers[target, first + one] = centres[readings + row, one]
+        for column in range(row + 1):
+            entry = array[readings + row, readings + column]
+            for one in range(size):
+                numbers[at, first + one] = entry
+            at += 1
+
+
 @kernel
 def _advance(
     function: Any,
@@ -164,26 +246,22 @@ def _advance(
 
     Choosing among children sorts the particles by their latest switches, and a covariance soon
     forgets the earlier ones. So most roots match their neighbour's far within the sampling error.
+    A run of particles that share that half takes the other half together.
     """
     slack = _SLACK / count
     rows, readings, noises = len(last), len(last) - len(cells), width - 1 - old - outputs
     lines, wide = np.zeros((old + outputs, 1 + old + noises)), np.zeros((rows, noises + rows))
     transition, noise, offset = np.zeros((rows, old)), np.zeros((rows, rows)), np.zeros(rows)
-    mean, root, centre = np.zeros(old), np.zeros((old, old)), np.zeros(rows)
-    array, values, sound, height = (
-        np.zeros((rows, old + 2 * rows)),
-        np.zeros(readings),
-        0.0,
-        0.0,
-    )
+    root, array, values = np.zeros((old, old)), np.zeros((rows, old + 2 * rows)), np.zeros(readings)
+    means, centres, logs = np.zeros((old, _RUN)), np.zeros((rows, _RUN)), np.zeros(_RUN)
+    held, allowed = np.zeros(old * (old + 1) // 2), np.zeros(old * (old + 1) // 2)
+    start, sound, height = 0, 0.0, 0.0
     for cell in range(old):
         lines[cell, 1 + cell] = 1.0
-    for particle in range(count):
-        changed = particle == 0
-        for at in range(len(read)):
-            changed = changed or numbers[read[at], particle] != numbers[read[at], particle - 1]
+    while start < count:
+        changed = start == 0 or _reads_differ(numbers, read, start)
         if changed:
-            sound = invoke(function, shifted(flat, particle), frame, result, work, stream, 1)
+            sound = invoke(function, shifted(flat, start), frame, result, work, stream, 1)
             _compose(result, old, last, lines, wide)
             for row in range(rows):
                 offset[row] = lines[last[row], 0]
@@ -191,42 +269,42 @@ def _advance(
                     transition[row, column] = lines[last[row], 1 + column]
                 for column in range(rows):
                     noise[row, column] = wide[row, column]
-        for row in range(readings):
-            place = places[row]
-            values[row] = frame[-1 - place] if place < 0 else numbers[place, particle]
-        at = old_first + old
-        for row in range(old):
-            mean[row] = numbers[old_first + row, particle]
-            for column in range(row + 1):
-                changed |= (
-                    not abs(root[row, column] - numbers[at, particle]) <= slack * root[row, row]
-                )
-                at += 1
-        if changed:
-            at = old_first + old
+        if changed or _root_differs(numbers, old_first + old, start, held, allowed):
+            for row in range(readings):
+                place = places[row]
+                values[row] = frame[-1 - place] if place < 0 else numbers[place, start]
+            at = 0
             for row in range(old):
                 for column in range(row + 1):
-                    root[row, column], at = numbers[at, particle], at + 1
+                    held[at + column] = root[row, column] = numbers[
+                        old_first + old + at + column, start
+                    ]
+                for column in range(row + 1):
+                    allowed[at + column] = slack * root[row, row]
+                at += row + 1
             height = sound + spread(root, transition, noise, values, array, ROUNDING)
             for row in range(uncounted):
                 if array[row, row] > 0:
                     height += math.log(2 * math.pi * array[row, row] ** 2) / 2
-        predict(mean, transition, offset, centre)
-        log_weight = height + correct(array, values, centre)
-        for row in range(uncounted):
-            log_weight += centre[row] ** 2 / 2
-        size = 0.0
-        for row in range(rows):
-            size += abs(centre[row]) + array[row, row]
-        log_weight = log_weight if size < np.inf else -np.inf
-        numbers[weight_row, particle] += log_weight
-        at = new_first + len(cells)
-        for row in range(len(cells)):
-            numbers[new_first + row, particle] = centre[readings + row]
-            if cells[row] >= 0:
-                numbers[cells[row], particle] = centre[readings + row]
-            for column in range(row + 1):
-                numbers[at, particle], at = array[readings + row, readings + column], at + 1
+        stop = start + 1
+        while (
+            stop < min(count, start + _RUN)
+            and not _reads_differ(numbers, read, stop)
+            and not _root_differs(numbers, old_first + old, stop, held, allowed)
+        ):
+            stop += 1
+        first, size = np.uint64(start), np.uint64(stop - start)
+        for row in range(old):
+            for one in range(size):
+                means[row, one] = numbers[old_first + row, first + one]
+        multiply(transition, 0, means, centres)
+        for one in range(_RUN):
+            logs[one] = height
+        _correct_run(array, offset, frame, numbers, places, uncounted, first, size, centres, logs)
+        for one in range(size):
+            numbers[weight_row, first + one] += logs[one]
+        _store_run(array, centres, cells, new_first, first, size, numbers)
+        start = stop
 
 
 @kernel_with(fastmath={"reassoc", "contract"})
