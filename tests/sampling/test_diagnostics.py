@@ -43,6 +43,14 @@ def test_diagnostics_agree_with_arviz(name):
     assert found.mcse[0] == pytest.approx(arviz.mcse(draws), rel=1e-6)
 
 
+def test_draws_that_differ_only_in_their_last_bits_are_ranked_right():
+    whole = np.round(30 * SERIES["slow"])
+    near, far = diagnose(whole[None]), diagnose(whole[None] - 2.0**50)
+    assert far.ess_bulk == pytest.approx(near.ess_bulk)
+    assert far.ess_tail == pytest.approx(near.ess_tail)
+    assert far.rhat == pytest.approx(near.rhat)
+
+
 def test_a_constant_has_converged_unless_the_chains_hold_different_ones():
     same, different = np.full((4, 50), 0.1), np.arange(4.0)[:, None].repeat(50, 1)
     with np.errstate(divide="ignore"):

@@ -11,7 +11,7 @@ from pgmlang.base.kernel import kernel_with
 FEWEST_DRAWS = 4  # in a chain
 _DIRECT_LAGS = 400  # beyond these, autocovariances come quicker from a Fourier transform
 _TAILS = 0.05, 0.95
-_AT_ONCE = 1 << 18  # numbers, so that the work stays in the cache
+_AT_ONCE = 1 << 15  # numbers, so that the work stays in the cache
 
 _vectorised = kernel_with(fastmath={"reassoc", "contract"})
 _inner = kernel_with(no_cpython_wrapper=True, _nrt=False, fastmath={"reassoc", "contract"})
@@ -37,7 +37,7 @@ def diagnose(draws: Floats) -> Diagnosis:
     for first in range(0, columns, width):
         part = draws[first : first + width]
         split = np.concatenate([part[..., :half], part[..., length - half :]], axis=2)
-        split = np.ascontiguousarray(split.reshape(len(part), -1))
+        split = np.ascontiguousarray(split.reshape(len(part), -1), float)
         found[:, first : first + width] = _diagnose_split(split, 2 * chains, scores)
     return Diagnosis(*found)
 
@@ -46,7 +46,7 @@ def _diagnose_split(split: Floats, chains: int, scores: Floats) -> Floats:
     """Each row holds the halves of the chains end to end."""
     series = np.empty((len(split), 5, chains, split.shape[1] // chains))
     _transform.sized(20 * split.size)(
-        split, split.argsort(), scores, series.reshape(len(split), 5, -1)
+        split, *_sorted(split), scores, series.reshape(len(split), 5, -1)
     )
     flat = series.reshape(-1, *series.shape[2:])
     found, unknown = np.empty((len(flat), 3)), np.zeros(0)
@@ -63,6 +63,34 @@ def _diagnose_split(split: Floats, chains: int, scores: Floats) -> Floats:
 
 
 _RANKED, _FOLDED, _LOW, _HIGH, _PLAIN = range(5)
+
+
+def _sorted(rows: Floats) -> tuple[Floats, Ints]:
+    """Each row in order, and the positions that its numbers came from.
+
+    Sorting integers whose last bits hold the positions is thrice as quick as `argsort`, which is
+    left for the rows with numbers that differ in those bits alone.
+    """
+    last_bits = (1 << rows.shape[1].bit_length()) - 1
+    orders, ordered = np.empty(rows.shape, np.int64), np.empty(rows.shape)
+    _pack.sized(rows.size)(rows.view(np.int64), last_bits, orders)
+    orders.sort()
+    orders &= last_bits
+    for row, order, values in zip(rows, orders, ordered, strict=True):
+        row.take(order, out=values, mode="clip")
+        if not (values[:-1] <= values[1:]).all():
+            order[:] = row.argsort()
+            values[:] = row[order]
+    return ordered, orders
+
+
+@_vectorised
+def _pack(words: Ints, last_bits: int, keys: Ints) -> None:
+    for row in range(len(words)):
+        for at in range(words.shape[1]):
+            word = words[row, at]
+            rising = word ^ (word >> 63 & 0x7FFF_FFFF_FFFF_FFFF)  # below 0 the bits run backwards
+            keys[row, at] = rising & ~last_bits | at
 
 
 @lru_cache(maxsize=4)
@@ -84,37 +112,45 @@ def _autocovariances(chains: Floats) -> Floats:
 
 @_inner
 def _score(ordered: Floats, order: Ints, scores: Floats, scored: Floats) -> None:
-    first = 0
-    while first < len(order):
-        last = first
-        while last + 1 < len(order) and ordered[last + 1] == ordered[first]:
-            last += 1
-        for at in range(first, last + 1):
-            scored[order[at]] = scores[first + last]
+    """Unsigned positions, here and below, spare Numba its test for negative ones."""
+    first, count = 0, len(order)
+    for last in range(count):
+        if last + 1 < count and ordered[last + 1] == ordered[last]:
+            continue
+        score = scores[np.uint64(first + last)]
+        scored[np.uint64(order[last])] = score
+        while first < last:
+            scored[order[first]] = score
+            first += 1
         first = last + 1
 
 
+@_inner
+def _fold(ordered: Floats, order: Ints, median: float, distances: Floats, outwards: Ints) -> None:
+    """Merging the two sides of the median orders the distances from it, with no second sort."""
+    count = len(order)
+    below, above, at = count // 2 - 1, count // 2, 0
+    while below >= 0 and above < count:
+        down, up = median - ordered[np.uint64(below)], ordered[np.uint64(above)] - median
+        downwards = 1 if down <= up else 0
+        distances[np.uint64(at)] = min(down, up)
+        outwards[np.uint64(at)] = order[np.uint64(above + downwards * (below - above))]
+        below, above, at = below - downwards, above + 1 - downwards, at + 1
+    for rest in range(at, count):
+        source = rest if below < 0 else count - 1 - rest
+        distances[rest], outwards[rest] = abs(ordered[source] - median), order[source]
+
+
 @_vectorised
-def _transform(split: Floats, orders: Ints, scores: Floats, series: Floats) -> None:
+def _transform(split: Floats, rising: Floats, orders: Ints, scores: Floats, series: Floats) -> None:
     """The five series of each column whose mixing is assessed."""
     count = split.shape[1]
-    ordered, distances, outwards = np.empty(count), np.empty(count), np.empty(count, np.int64)
+    distances, outwards = np.empty(count), np.empty(count, np.int64)
     for column in range(len(split)):
-        values, order = split[column], orders[column]
-        for at in range(count):
-            ordered[at] = values[order[at]]
+        values, ordered, order = split[column], rising[column], orders[column]
         _score(ordered, order, scores, series[column, _RANKED])
-        # Merging the two sides of the median orders the distances from it, with no second sort.
-        below, above = count // 2 - 1, count // 2
-        median = (ordered[below] + ordered[above]) / 2
-        for at in range(count):
-            down = abs(ordered[max(below, 0)] - median)
-            up = abs(ordered[min(above, count - 1)] - median)
-            downwards = (above == count) | ((below >= 0) & (down <= up))
-            distances[at] = down if downwards else up
-            outwards[at] = order[below if downwards else above]
-            below -= 1 if downwards else 0
-            above += 0 if downwards else 1
+        median = (ordered[count // 2 - 1] + ordered[count // 2]) / 2
+        _fold(ordered, order, median, distances, outwards)
         _score(distances, outwards, scores, series[column, _FOLDED])
         low, high = ordered[int(_TAILS[0] * (count - 1))], ordered[int(_TAILS[1] * (count - 1))]
         for at in range(count):
