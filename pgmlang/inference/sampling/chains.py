@@ -128,7 +128,9 @@ class _Chains:
         if not self.may_rewarm:
             return False
         sweeps = draws // len(self.chains)
-        slow = verdict.shortfall > _MOST_GROWTH and not verdict.hopeless and self.warmed < sweeps
+        # Where many effective draws are asked for, even chains that mix well start far short.
+        bearable = _MOST_GROWTH * max(1, self.rule.size / STOPPING.size * FIRST_DRAWS / draws)
+        slow = verdict.shortfall > bearable and not verdict.hopeless and self.warmed < sweeps
         if slow or (verdict.early and self.warmed < _MOST_GROWTH * sweeps):
             self._warm_up(2 * sweeps)
             return True
