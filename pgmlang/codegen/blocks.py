@@ -18,6 +18,7 @@ from pgmlang.codegen.modules import load
 _MOST_LINES = 20_000
 _MOST_INDENTS = 90  # Python's own limits are 100 and 20
 _MOST_LOOPS = 18
+_NAMES = re.compile(r"[a-z_]\w*")
 _OPENING = f"""\
 @kernel_with(no_cpython_wrapper=True, _nrt=False, fastmath={{"reassoc", "contract", "nsz"}})
 def {NAME}(state, given, result, work, stream, index, reals, ints):
@@ -100,7 +101,8 @@ class Blocks:
         outer.lines += waiting
         if header:
             outer.lines.append(Line(f"{header}:"))
-        outer.lines += [line._replace(indent=line.indent + bool(header)) for line in block.lines]
+        deeper = bool(header)
+        outer.lines += [Line(text, name, indent + deeper) for text, name, indent in block.lines]
 
     def home(self, *blocks: Block) -> Block:
         """Where to compute from what these hold: outside every loop that it can be, else late."""
@@ -112,7 +114,10 @@ class Blocks:
 
     def recall(self, meaning: Any) -> Any:
         """What was kept under this meaning in a block that is still open, or None."""
-        return next((b.shared[meaning] for b in self.block.chain if meaning in b.shared), None)
+        for block in self.block.chain:
+            if meaning in block.shared:
+                return block.shared[meaning]
+        return None
 
     def unwind(self) -> None:
         """Write the reverse steps of all that the current block has computed."""
@@ -138,5 +143,5 @@ def _printed(lines: list[Line]) -> str:
                 continue
             kept.append(Line("pass", "", line.indent + 1))
         kept.append(line)
-        read.update(re.findall(r"[a-z_]\w*", line.text))
+        read.update(_NAMES.findall(line.text))
     return "".join(f"{'    ' * (line.indent + 1)}{line.text}\n" for line in reversed(kept))

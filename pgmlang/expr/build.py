@@ -5,6 +5,7 @@ Constants fold, and indexing is pushed down to the leaves, so `(a * x + b)[i]` a
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -65,9 +66,12 @@ def common_kind(items: Sequence[Expr]) -> Kind:
 
 def common_shape(items: Sequence[Expr], span: Span | None = None) -> Shape:
     """The shape that all stretch to. Only scalars and missing leading axes stretch."""
-    longest = max((item.shape for item in items), key=len)
+    longest: Shape = ()
     for item in items:
-        if item.shape != longest[len(longest) - len(item.shape) :]:
+        if len(item.shape) > len(longest):
+            longest = item.shape
+    for item in items:
+        if item.shape and item.shape != longest[len(longest) - len(item.shape) :]:
             raise ModelError(f"the shapes {list(item.shape)} and {list(longest)} do not fit", span)
     return longest
 
@@ -109,19 +113,34 @@ def _number_kind(name: str, arguments: Sequence[Expr]) -> Kind:
 
 
 def is_number(node: Expr, number: float) -> bool:
-    return isinstance(node, Constant) and not node.shape and bool(node.value == number)
+    return isinstance(node, Constant) and not node.shape and node.value.item() == number
 
 
 def _folded(node: Expr) -> Expr:
     """A node over constants as a constant, unless it has a fault, which may never be reached."""
-    if not all(isinstance(child, Constant) for child in node.children):
+    if node.random or node.free or not all(isinstance(c, Constant) for c in node.children):
         return node
     if node.shape and np.prod(node.shape, dtype=float) > _LARGEST_FOLDED:
         return node
+    if isinstance(node, Apply) and not any(child.shape for child in node.children):
+        values = (child.value for child in node.children if isinstance(child, Constant))
+        numbers = ((value.dtype.str, value.tobytes()) for value in values)
+        value = _scalar_value(node.name, node.kind, *numbers)
+    else:
+        value = _value(node)
+    return node if value is None else Constant(value)
+
+
+@lru_cache(maxsize=1024)
+def _scalar_value(name: str, kind: Kind, *numbers: tuple[str, bytes]) -> Array | None:
+    """Every density repeats a few sums on the same numbers. As bytes, 0 and -0 stay apart."""
+    arguments = [Constant(np.frombuffer(raw, dtype).reshape(())) for dtype, raw in numbers]
+    return _value(Apply(name, arguments, (), kind, None))
+
+
+def _value(node: Expr) -> Array | None:
     value, faults = Rows().attempt(node)
-    if faults is not None or _leaves_range(node, value):
-        return node
-    return Constant(np.asarray(value[0]))
+    return None if faults is not None or _leaves_range(node, value) else np.asarray(value[0])
 
 
 def _leaves_range(node: Expr, value: Array) -> bool:

@@ -25,14 +25,16 @@ class Expr:
         self.shape = shape
         self.kind: Kind = kind
         self.children = tuple(children)
-        self.free = _NO_SYMBOLS  # the symbols that something outside must bind
-        self.random = False  # whether a variable of the graph is read
-        self.depth = 1
+        free, random, depth = _NO_SYMBOLS, False, 0
         for child in children:
             if child.free:
-                self.free = self.free | child.free
-            self.random |= child.random
-            self.depth = max(self.depth, child.depth + 1)
+                free = free | child.free if free else child.free
+            random |= child.random
+            if child.depth > depth:
+                depth = child.depth
+        self.free: frozenset[Symbol] = free  # the symbols that something outside must bind
+        self.random: bool = random  # whether a variable of the graph is read
+        self.depth: int = depth + 1
 
     def __add__(self, other: "Operand") -> "Expr":
         return _apply("add", self, other)

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, TypeVar
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Ints
+from pgmlang.base.derived import Derivable
 from pgmlang.base.source import Span
 from pgmlang.distributions import Law
 from pgmlang.expr.affine import box_of, box_rows
@@ -19,7 +20,7 @@ from pgmlang.graph.variables import Variable
 
 
 @dataclass(eq=False)
-class Draw:
+class Draw(Derivable):
     """`variable[indices] ~ law`, one draw to a row.
 
     Broadcast axes are loops of the plate, so `indices` leave only the axes of one draw. The law's
@@ -44,7 +45,7 @@ class Draw:
 
 
 @dataclass(eq=False)
-class Definition:
+class Definition(Derivable):
     """`variable[indices] = value`. Axes that `indices` leave are those of `value`."""
 
     plate: Plate
@@ -88,6 +89,10 @@ def rows_of(family: Family) -> Rows:
 
 def defined_elements(family: Draw | Definition, rows: Rows | None = None) -> Ints:
     """The ids of the elements that each row defines, as [row, element]."""
+    return family.derived(_elements_in) if rows is None else _elements_in(family, rows)
+
+
+def _elements_in(family: Draw | Definition, rows: Rows | None = None) -> Ints:
     variable = family.variable
     site = Site(variable.name, family.span, variable.lows)
     target = Gather(Data(variable.name, variable.ids), family.indices, site)

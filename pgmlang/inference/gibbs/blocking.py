@@ -31,6 +31,11 @@ from pgmlang.views.density.schedule import scheduled
 from pgmlang.views.density.view import DensityView
 
 
+def conjugate_view_of(density: DensityView) -> ConjugateView:
+    graph = replace(density.graph, families=tuple(density.families))
+    return ConjugateView(graph, density.log_weight)
+
+
 class Blocking:
     """The `free` elements are not deterministic. `exact` has the blocks that are drawn from their
     conditionals, and `left` the variables that are in none of them.
@@ -40,9 +45,8 @@ class Blocking:
 
     def __init__(self, density: DensityView, free: Bools) -> None:
         self.density, self.free = density, free
-        graph = replace(density.graph, families=tuple(density.families))
-        self.view = ConjugateView(graph, density.log_weight)
-        self.variables = graph.variables_among(np.flatnonzero(free))
+        self.view = density.derived(conjugate_view_of)
+        self.variables = density.graph.variables_among(np.flatnonzero(free))
         self.exact: list[Block] = []
         self._joined: list[Collection[Variable]] = []
         self._direct: list[Variable] = []

@@ -10,6 +10,7 @@ from pgmlang.distributions.exponential import MV_NORMAL, NORMAL
 from pgmlang.expr.nodes import Count, plate_symbols
 from pgmlang.graph.families import Definition, Draw
 from pgmlang.graph.variables import Variable
+from pgmlang.inference.gibbs.blocking import conjugate_view_of
 from pgmlang.inference.gibbs.conjugate import is_direct
 from pgmlang.inference.gibbs.gaussian import joint_gaussian, products_of
 from pgmlang.inference.gibbs.sites import is_enumerated
@@ -40,13 +41,16 @@ class Splitter:
     def __init__(self, posterior: Posterior, kept: Collection[Variable] = ()) -> None:
         self.posterior, self.free, density = posterior, posterior.free, posterior.view
         self.graph = replace(density.graph, families=tuple(density.families))
-        self.view = ConjugateView(self.graph, density.log_weight)
         self.unknowns = self.graph.variables_among(np.flatnonzero(self.free))
         # Where two cannot both be integrated, the larger is.
         self.candidates = sorted(
             (variable for variable in self.unknowns if variable not in kept),
             key=lambda variable: -int(self.free[variable.ids].sum()),
         )
+
+    @property
+    def view(self) -> ConjugateView:
+        return self.posterior.view.derived(conjugate_view_of)
 
     def elements(self, variables: Collection[Variable]) -> Bools:
         return self.free & self.graph.elements_where(variables.__contains__)

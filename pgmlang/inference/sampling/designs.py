@@ -10,7 +10,7 @@ from pgmlang.base.errors import NotApplicable
 from pgmlang.distributions import Simple
 from pgmlang.graph.families import Draw
 from pgmlang.inference.algorithm import Deferral, Request
-from pgmlang.inference.gibbs.blocking import Blocking
+from pgmlang.inference.gibbs.blocking import Blocking, conjugate_view_of
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.blocks import Block
 from pgmlang.inference.sampling.crossings import with_crossings
@@ -96,6 +96,11 @@ def _conjugate(posterior: Posterior) -> list[Block] | None:
     if 0 < posterior.continuous.sum() <= _MANY_COORDINATES and (listed & posterior.free).any():
         return None
     try:
+        view = posterior.view.derived(conjugate_view_of)
+        unknown = posterior.graph.variables_among(np.flatnonzero(posterior.free))
+        # A variable that is not conjugate is most often low in a hierarchy, and so written late.
+        if any(view.conditional(variable).others for variable in reversed(unknown)):
+            return None
         blocking = Blocking(posterior.view, posterior.free)
         return None if blocking.left else blocking.blocks()
     except NotApplicable:

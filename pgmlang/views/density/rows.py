@@ -9,7 +9,7 @@ import numpy as np
 from pgmlang.base.arrays import Array, Bools
 from pgmlang.expr.affine import box_of
 from pgmlang.expr.build import constant, gather, loop_over, rebuild, substitute
-from pgmlang.expr.nodes import Data, Expr, Loop, Random, Symbol, plate_symbols
+from pgmlang.expr.nodes import Clause, Constant, Data, Expr, Loop, Random, Symbol, plate_symbols
 from pgmlang.graph.dependencies import body_of, variables_read
 from pgmlang.graph.families import Definition, Draw, Family, Weight, rows_of
 
@@ -60,11 +60,19 @@ def numbered(family: F, kept: Bools | None = None) -> F:
 
 def boxed(family: F, kept: Bools | None = None) -> F:
     """The family, or the `kept` of its rows, under loops with fixed ends."""
-    box = box_of(family.plate)
-    if box is None or not (kept is None or kept.all()):
+    whole = kept is None or kept.all()
+    if whole and all(map(_has_fixed_ends, family.plate)):
+        return family  # with all that has been worked out about it
+    if not whole or (box := box_of(family.plate)) is None:
         return numbered(family, kept)
     loops = (Loop(s, constant(steps.start), constant(steps.stop)) for s, steps in box.items())
     return replace(family, plate=tuple(loops))
+
+
+def _has_fixed_ends(clause: Clause) -> bool:
+    return isinstance(clause, Loop) and all(
+        isinstance(end, Constant) and end.kind == "int" for end in (clause.start, clause.stop)
+    )
 
 
 def row_symbol(family: Family) -> Symbol:

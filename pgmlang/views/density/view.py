@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats
+from pgmlang.base.derived import Derivable
 from pgmlang.base.errors import NotApplicable
 from pgmlang.codegen.draws import draw
 from pgmlang.codegen.function import Function
@@ -36,7 +37,7 @@ _DOMAIN_RULES = {
 }
 
 
-class DensityView:
+class DensityView(Derivable):
     """A *state* holds the number of every element, at its id.
 
     Inputs with no gaps are built in. All else is read from the state, so one view serves for any
@@ -49,6 +50,7 @@ class DensityView:
         self.graph = graph
         self.observed = ~np.isnan(graph.data) if observed is None else observed
         self._with_inputs = replacing(_inputs_of(graph))
+        self._log_densities: dict[Draw, Expr] = {}
         self._weightless = graph.variables_among(graph.weightless)
         constraints = [_within(v) for v in self._weightless if v.domain.kind in _DOMAIN_RULES]
         parts = (part for family in graph.families for part in self._split(family))
@@ -71,7 +73,10 @@ class DensityView:
     def log_weight(self, family: Draw | Weight) -> Expr:
         if isinstance(family, Weight):
             return family.log_weight
-        return family.law.log_density(self._with_inputs(target_of(family)))
+        if family not in self._log_densities:
+            target = self._with_inputs(target_of(family))
+            self._log_densities[family] = family.law.log_density(target)
+        return self._log_densities[family]
 
     def state(self, numbers: Floats | None = None) -> Floats:
         """A new state with these numbers, or the data's. A NaN becomes a param's start, or 0."""
