@@ -71,6 +71,7 @@ class _Chains:
         generators = [context.generator(number) for number in range(options.get("chains") or 4)]
         self.chains = [Chain(blocks, start(generator), generator) for generator in generators]
         self.tallies: list[Tally] = []
+        self.judged: Summary  # what the latest verdict was about
         self.warmed = 0
 
     def run(self) -> Outcome:
@@ -88,7 +89,7 @@ class _Chains:
                 verdict.advice = "the time ran out before every chain had run; allow more --time"
         diagnostics = verdict.diagnostics | {"warmup": self.warmed} | stopped
         diagnostics |= {"advice": verdict.advice} if verdict.advice else {}
-        return Outcome(Summary(self.tallies), not (verdict.advice or stopped), diagnostics)
+        return Outcome(self.judged, not (verdict.advice or stopped), diagnostics)
 
     def _converge(self) -> Verdict:
         draws = max(self.fixed or FIRST_DRAWS, self.watch.whole_draws)
@@ -159,7 +160,8 @@ class _Chains:
         for chain in self.chains:
             for move in chain.moves:
                 counts.update(move.counts())
-        return judge(Summary(self.tallies), dict(counts), self.rule, hasty)
+        self.judged = Summary(self.tallies)
+        return judge(self.judged, dict(counts), self.rule, hasty)
 
 
 # These may run in another process, so they return what they change.

@@ -56,7 +56,7 @@ class Tally:
         self.counts = np.zeros(watch.starts[-1])
         self._origin, self._sums, self._squares = np.zeros((3, len(watch.sizes)))
         self._stride = 1
-        self._pieces: list[tuple[Floats, Floats]] = []
+        self.pieces: list[tuple[Floats, Floats]] = []  # of the trace
 
     def add(self, recorded: Floats, log_weights: Floats | None = None) -> None:
         """Count [draw, element] of the watch's elements. A draw of weight 0 may hold anything."""
@@ -75,11 +75,11 @@ class Tally:
         _accumulate.sized(3 * values.size)(values, weights, *totals)
         self.weight += weights.sum()
         kept = slice(-self.draws % self._stride, None, self._stride)
-        self._pieces.append((values[kept].T[self.traced], log_weights[kept]))
+        self.pieces.append((values[kept].T[self.traced], log_weights[kept]))
         self.draws += len(values)
         while self.draws > self._stride * self._most_rows:
             trace, weights = self.trace()
-            self._pieces, self._stride = [(trace[:, ::2].copy(), weights[::2])], 2 * self._stride
+            self.pieces, self._stride = [(trace[:, ::2].copy(), weights[::2])], 2 * self._stride
 
     def _rescale(self, log_scale: float) -> None:
         factor = np.exp(self.log_scale - log_scale)
@@ -89,10 +89,10 @@ class Tally:
 
     def trace(self) -> tuple[Floats, Floats]:
         """The kept draws as [traced column, draw], and their log weights."""
-        if len(self._pieces) > 1:
-            traces, weights = zip(*self._pieces, strict=True)
-            self._pieces = [(np.concatenate(traces, axis=1), np.concatenate(weights))]
-        return self._pieces[0]
+        if len(self.pieces) > 1:
+            traces, weights = zip(*self.pieces, strict=True)
+            self.pieces = [(np.concatenate(traces, axis=1), np.concatenate(weights))]
+        return self.pieces[0]
 
     def moments(self) -> tuple[Floats, Floats]:
         """Each column's mean and variance."""
@@ -120,12 +120,19 @@ class Summary:
     @cached_property
     def trace(self) -> Floats:
         """[traced column, draw], one tally after another."""
-        return np.concatenate([tally.trace()[0] for tally in self.tallies], axis=1)
+        return np.concatenate([draws for t in self.tallies for draws, _ in t.pieces], axis=1)
+
+    def level_traces(self) -> Floats:
+        """[traced column, tally, draw], as far as the shortest goes."""
+        lengths = [sum(len(weights) for _, weights in tally.pieces) for tally in self.tallies]
+        if min(lengths) == max(lengths):
+            return self.trace.reshape(len(self.traced), len(lengths), lengths[0])
+        return np.stack([tally.trace()[0][:, : min(lengths)] for tally in self.tallies], axis=1)
 
     @cached_property
     def weights(self) -> Floats | None:
         """The share of each draw of the trace, unless they are equal."""
-        logs = np.concatenate([tally.trace()[1] for tally in self.tallies])
+        logs = np.concatenate([logs for tally in self.tallies for _, logs in tally.pieces])
         weights = np.exp(logs - logs.max())
         return None if (weights == 1).all() else weights / weights.sum()
 

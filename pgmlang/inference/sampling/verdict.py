@@ -104,16 +104,13 @@ def _runaways(summary: Summary) -> Ints:
     first = len(watch.sizes) - watch.guards
     lost = ~(np.abs(summary.mean) + summary.sd < _RUNAWAY)
     kept = slice(int(summary.traced.searchsorted(first)), None)
-    for tally in summary.tallies:
-        draws = tally.trace()[0][kept]
-        lost[summary.traced[kept]] |= ((draws > 0) & (draws < 1 / _RUNAWAY)).any(axis=1)
+    draws = summary.trace[kept]
+    lost[summary.traced[kept]] |= ((draws > 0) & (draws < 1 / _RUNAWAY)).any(axis=1)
     return first + np.flatnonzero(lost[first:])
 
 
 def _examine(summary: Summary, rule: Rule, verdict: Verdict, hasty: bool) -> None:
-    traces = [tally.trace()[0] for tally in summary.tallies]
-    length = min(trace.shape[1] for trace in traces)
-    draws = np.stack([trace[:, :length] for trace in traces], axis=1)
+    draws = summary.level_traces()
     real = summary.tallies[0].watch.sizes[summary.traced] == 0
     verdict.early = bool((_start_outside(draws) & real).any())
     if hasty and len(draws) > 4 * _SLOWEST:
