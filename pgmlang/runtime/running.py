@@ -2,10 +2,11 @@
 
 import copy
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
@@ -108,9 +109,15 @@ def _become_worker() -> None:
 
 def single_threaded_blas() -> Any:
     """Our own threads divide the work, in a way that does not change the rounding."""
-    from threadpoolctl import threadpool_limits
+    return _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
 
-    return threadpool_limits(1, "blas")
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules_imported: int) -> Any:
+    """Finding the libraries takes a millisecond, and only an import can bring another."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def execute(plan: Plan, numbers: Floats, run: Run) -> Answer:
