@@ -25,7 +25,6 @@ from pgmlang.inference import registry
 from pgmlang.inference.context import Budget
 from pgmlang.inference.learning.cases import Cases
 from pgmlang.planner.choosing import plan
-from pgmlang.planner.problems import problem_of
 from pgmlang.report.presented import Answer, Plan, presented
 from pgmlang.runtime.evidence import Layout, flatten
 from pgmlang.runtime.running import Progress, Run, execute, insist_converged
@@ -107,7 +106,7 @@ class FitProgram(Program):
         graph = self._model.graph
         elements, numbers = flatten(graph.evidence.settings)
         layout = Layout(elements, len(numbers), numbers == numbers, numbers == numbers)
-        problem = problem_of(graph, self.query, layout.columns(layout.row(numbers, graph)))
+        problem = layout.problem(graph, self.query, layout.row(numbers, graph))
         if self._rows:
             columns = self._model.names_of(self._rows.names).elements
             parts = graph, self.query, problem.targets, problem.given

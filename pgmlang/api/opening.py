@@ -20,7 +20,6 @@ from pgmlang.inference.problem import Problem
 from pgmlang.lowering.horizon import NOMINAL_LENGTH, Horizon, Timed
 from pgmlang.planner.choosing import plan
 from pgmlang.planner.plan import Plan
-from pgmlang.planner.problems import problem_of
 from pgmlang.runtime.evidence import Layout, flatten
 from pgmlang.runtime.framing import Framer
 from pgmlang.views.chain.likeness import dependent_on_length
@@ -110,7 +109,7 @@ def _problem(model: "Model", request: Request, horizon: Horizon | None) -> Probl
     elements = np.concatenate([elements, names.elements])
     numbers = np.concatenate([numbers, names.read(list(request.given.values()))])
     layout = Layout(elements, len(numbers), numbers == numbers, numbers == numbers)
-    problem = problem_of(graph, query, layout.columns(layout.row(numbers, graph)))
+    problem = layout.problem(graph, query, layout.row(numbers, graph))
     online = [v for v in graph.variables if v.role == "data" and v.axes]
     online = [v for v in online if not horizon or v.name in horizon.series] or _leaves(graph)
     return replace(problem, online=frozenset(online))

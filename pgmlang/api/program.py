@@ -12,10 +12,8 @@ from pgmlang.api.given import ColumnTypes
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.errors import EvidenceError, ImpossibleEvidence, OptionError
 from pgmlang.formats.data import Rows, read_rows
-from pgmlang.graph.queries import Query, Using
+from pgmlang.graph.queries import Query
 from pgmlang.inference.context import Budget
-from pgmlang.planner.choosing import plan
-from pgmlang.planner.problems import problem_of
 from pgmlang.report.presented import Answer, Plan, presented
 from pgmlang.runtime.batches import BatchRunner, concatenate, rows_at_once
 from pgmlang.runtime.conflicts import explain_impossible
@@ -113,8 +111,8 @@ class Program:
         """A pickle holds the model and the question, and is planned again when it is first run."""
         query = self._query
         using = query.using and replace(query.using, span=None)
-        stated = self._model, query.text, query.name, using
-        return _restored, (*stated, self._given, self._budget, self._seed, self._runs)
+        bare = Query(query.question, query.text, query.name, using=using)
+        return _restored, (self._model, bare, self._given, self._budget, self._seed, self._runs)
 
     def _read(self, evidence: Mapping[str, Any] | None) -> tuple[tuple[str, ...], Floats]:
         """The names, and the raw numbers of all the evidence, the query's own first."""
@@ -146,10 +144,8 @@ class Program:
         key = names, seen.tobytes()
         found = self._plans.get(key)
         if found is None:
-            graph = self._model.graph
             layout = Layout(self._elements(names), len(raw), seen, seen)
-            given = layout.columns(layout.rows(raw[None])[0])
-            chosen = plan(problem_of(graph, self._query, given, self._runs), self._budget)
+            chosen = layout.plan(self._model.graph, self._query, raw, self._runs, self._budget)
             found = layout, Plan(**vars(chosen))
             if len(self._plans) >= _MOST_PLANS:
                 self._plans = {}
@@ -158,8 +154,6 @@ class Program:
 
 
 def _restored(
-    model: "Model", text: str, name: str | None, using: Using | None, *rest: Any
+    model: "Model", query: Query, given: Iterable[str], budget: Budget, seed: int | None, runs: int
 ) -> Program:
-    model, query = model.prepared(text, None)
-    given, budget, seed, runs = rest
-    return Program(model, replace(query, name=name, using=using), given, budget, seed, runs, None)
+    return Program(*model.restated(query), given, budget, seed, runs, None)

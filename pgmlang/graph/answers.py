@@ -16,6 +16,7 @@ from pgmlang.graph.queries import Target
 from pgmlang.graph.variables import Axis
 
 Quality: TypeAlias = Literal["exact", "approximate", "sampled"]
+QUANTILES = 0.025, 0.5, 0.975
 
 
 class Marginal:
@@ -38,7 +39,7 @@ class Marginal:
         quantiles: Mapping[str, Any] | None = None,
     ) -> None:
         self.covariance = covariance  # over the last axis, for a vector state
-        self.quantiles = quantiles  # by probability: "0.025", "0.5" and "0.975"
+        self.quantiles = quantiles  # by each of `QUANTILES`, as text
         self.axes = axes
         self.states = None if states is None else list(states)
         self.probs = probs

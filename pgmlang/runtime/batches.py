@@ -12,9 +12,7 @@ from pgmlang.graph.answers import Answer, blank_rows, combine_answers, stack_row
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query
 from pgmlang.inference.context import Budget, in_turn
-from pgmlang.planner.choosing import plan
 from pgmlang.planner.plan import Plan
-from pgmlang.planner.problems import problem_of
 from pgmlang.runtime.evidence import Layout
 from pgmlang.runtime.running import Run, execute
 
@@ -76,8 +74,7 @@ class BatchRunner:
 
     def _plan(self, ever: Bools, always: Bools, example: Floats, runs: int) -> tuple[Layout, Plan]:
         layout = Layout(self.elements, len(self.steady), ever, always)
-        given = layout.columns(layout.rows(example[None])[0])
-        return layout, plan(problem_of(self.graph, self.query, given, runs), self.run.budget)
+        return layout, layout.plan(self.graph, self.query, example, runs, self.run.budget)
 
     def _answer_alone(self, raw: Floats, rows_left: int) -> Answer | None:
         layout, own = self._plan(raw == raw, raw == raw, raw, 1)

@@ -7,8 +7,12 @@ import numpy as np
 from pgmlang.base.arrays import Bools, Floats, Ints, join
 from pgmlang.base.errors import ImpossibleEvidence
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.queries import Setting
-from pgmlang.inference.problem import Columns
+from pgmlang.graph.queries import Query, Setting
+from pgmlang.inference.context import Budget
+from pgmlang.inference.problem import Columns, Problem
+from pgmlang.planner.choosing import plan
+from pgmlang.planner.plan import Plan
+from pgmlang.planner.problems import problem_of
 from pgmlang.runtime.conflicts import observation
 
 
@@ -44,8 +48,16 @@ class Layout:
         self._sometimes = self.elements[~certain]
         self._steady = int(self._kept.searchsorted(steady))
 
-    def columns(self, sample: Floats) -> Columns:
-        return Columns(self.elements, sample, self._steady, self._sometimes)
+    def problem(self, graph: FactorGraph, query: Query, sample: Floats, runs: int = 1) -> Problem:
+        """The problem for evidence in this layout; `sample` has a number for each column."""
+        given = Columns(self.elements, sample, self._steady, self._sometimes)
+        return problem_of(graph, query, given, runs)
+
+    def plan(
+        self, graph: FactorGraph, query: Query, example: Floats, runs: int, budget: Budget
+    ) -> Plan:
+        """A plan for evidence in this layout, of which `example` is one raw row."""
+        return plan(self.problem(graph, query, self.rows(example[None])[0], runs), budget)
 
     def row(self, raw: Floats, graph: FactorGraph) -> Floats:
         numbers = raw[self._kept]

@@ -8,7 +8,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.errors import ImpossibleEvidence, NotApplicable, NotConverged
 from pgmlang.codegen.variates import streams
-from pgmlang.graph.answers import Answer, Marginal, Marginals
+from pgmlang.graph.answers import QUANTILES, Answer, Marginal, Marginals
 from pgmlang.graph.families import Definition, Draw
 from pgmlang.graph.queries import Target
 from pgmlang.inference.algorithm import Estimate, Request
@@ -24,7 +24,6 @@ from pgmlang.inference.sampling.prediction import raise_fault
 from pgmlang.views.density.view import DensityView
 
 _STARTS = 200
-_QUANTILES = 0.025, 0.5, 0.975
 _LEAST_SIZE = 100  # effective particles, over the pooled sweeps
 _MOST_DISAGREEMENT = 0.25  # of a pooled mean or sd: its standard error, in standard deviations
 _SECONDS_PER_PAIR = 4e-8
@@ -123,7 +122,7 @@ class ParticleStep(Step):
             at, count = target.elements, 4 * self.particles
             columns = [draws.get(e, np.full(count, known[e])) for e in at.ravel().tolist()]
             drawn = np.stack(columns, axis=-1).reshape(count, *at.shape)
-            quantiles = {str(q): plain(np.quantile(drawn, q, axis=0)) for q in _QUANTILES}
+            quantiles = {str(q): plain(np.quantile(drawn, q, axis=0)) for q in QUANTILES}
             moments = plain(means[at]), plain(sds[at])
             return Marginal(target.axes, None, None, *moments, drawn, quantiles=quantiles)
 

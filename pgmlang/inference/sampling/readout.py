@@ -9,13 +9,12 @@ import numpy as np
 from pgmlang.base.arrays import Array, Floats, Ints, join, starts_of
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Expr
-from pgmlang.graph.answers import Answer, Joint, Marginal, Marginals
+from pgmlang.graph.answers import QUANTILES, Answer, Joint, Marginal, Marginals
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.queries import Target
 from pgmlang.inference.problem import Problem
 from pgmlang.inference.sampling.tally import Summary, Tally, Watch
 
-_QUANTILES = 0.025, 0.5, 0.975
 _MOST_OUTCOMES = 1 << 24
 _MOST_FOUND_STATES = 1024
 
@@ -200,8 +199,8 @@ class _Reading:
         if (trace := self._trace(target)) is not None and trace.size:
             method: Any = "linear" if summary.weights is None else "inverted_cdf"
             with np.errstate(invalid="ignore"):
-                found = np.quantile(trace, _QUANTILES, -1, weights=summary.weights, method=method)
-            marginal.quantiles = dict(zip(map(str, _QUANTILES), map(_plain, found), strict=True))
+                found = np.quantile(trace, QUANTILES, -1, weights=summary.weights, method=method)
+            marginal.quantiles = dict(zip(map(str, QUANTILES), map(_plain, found), strict=True))
             if target.variable.role == "deterministic" and domain.kind == "int":
                 self._list_states(marginal, trace)
         return marginal
