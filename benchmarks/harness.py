@@ -1,5 +1,6 @@
 """Timing, checking and the rows of the table."""
 
+import resource
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -71,6 +72,11 @@ def best_seconds(
         work()
         times.append(clock() - start)
     return min(times)
+
+
+def children_seconds() -> float:
+    """The CPU time of all the child processes that have ended."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def check_agreement(what: str, ours: ArrayLike, theirs: ArrayLike, tolerance: float) -> None:

@@ -1,4 +1,4 @@
-"""Hidden Markov models against hmmlearn, and the time to plan a long one."""
+"""Hidden Markov models against hmmlearn and dynamax, and the time to plan a long one."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,6 +9,7 @@ import numpy as np
 import pgmlang
 from benchmarks.harness import Row, best_seconds, check_agreement
 from benchmarks.inputs import Inputs
+from benchmarks.peers import dynamax, figure_of
 
 _CHAIN = """
 data start[K]: real
@@ -22,7 +23,6 @@ _EMISSIONS = {
     "Gaussian": "data y[T]: real\ndata mean[K]: real\ndata sd[K]: real\ny ~ Normal(mean[x], sd[x])",
 }
 _SYMBOLS = 12
-_DYNAMAX_SECONDS = 0.36  # as published with the targets, for smoothing 10^5 steps of 64 states
 
 
 def _data(kind: str, steps: int, states: int) -> dict[str, Any]:
@@ -49,6 +49,12 @@ def _peer(data: dict[str, Any]) -> Any:
     return peer
 
 
+def _dynamax_seconds(name: str, data: dict[str, Any], ours: np.ndarray) -> float:
+    theirs, seconds = dynamax.smoothed(data)
+    check_agreement(name, ours, theirs, 1e-8)
+    return seconds
+
+
 def hidden_markov(_: Inputs) -> Iterator[Row]:
     for steps, states in (10**6, 4), (10**5, 64):
         for kind, emission in _EMISSIONS.items():
@@ -60,7 +66,8 @@ def hidden_markov(_: Inputs) -> Iterator[Row]:
             ours, theirs = best_seconds(smooth), best_seconds(partial(peer.predict_proba, y))
             yield Row("HMM smoothing", name, ours, "hmmlearn", theirs, 2)
             if states == 64:
-                yield Row("HMM smoothing", name, ours, "dynamax (stated)", _DYNAMAX_SECONDS, 2)
+                measure = partial(_dynamax_seconds, name, data, smooth()["x"].probs)
+                yield Row("HMM smoothing", name, ours, *figure_of("dynamax", measure, 0.36), 2)
             theirs = best_seconds(partial(peer.decode, y))
             yield Row("Viterbi", name, best_seconds(decode), "hmmlearn", theirs, 2)
 

@@ -1,4 +1,4 @@
-"""An iteration of plain EM, beside scikit-learn, hmmlearn and pyAgrum.
+"""An iteration of plain EM, beside scikit-learn, hmmlearn, dynamax and pyAgrum.
 
 Each side's figure is a whole fit, its setting up included, over the number of iterations.
 """
@@ -17,10 +17,10 @@ import numpy as np
 import pgmlang
 from benchmarks.harness import Row, best_seconds, check_agreement
 from benchmarks.inputs import Inputs
+from benchmarks.peers import dynamax, figure_of
 
 _ITERATIONS = 20
 _SEEDS = count()  # a model remembers its fit under one seed
-_DYNAMAX_SECONDS = 0.50  # as published with the targets, for 10^5 steps of 64 states
 
 _MIXTURE = """
 data x[N, D]: real
@@ -120,6 +120,13 @@ def _baum_welch(data: dict[str, Any]) -> Any:
     return peer.fit(data["y"][:, None])
 
 
+def _dynamax_seconds(name: str, data: dict[str, Any], ours: np.ndarray) -> float:
+    starts = {key.removesuffix("0"): value for key, value in data.items()}
+    theirs, seconds = dynamax.transitions_after_one_step(starts)
+    check_agreement(name, ours, theirs, 1e-7)
+    return seconds
+
+
 def hidden_markov(_: Inputs) -> Iterator[Row]:
     for steps, states in (10**6, 4), (10**5, 64):
         for kind, emission in _EMISSIONS.items():
@@ -135,9 +142,9 @@ def hidden_markov(_: Inputs) -> Iterator[Row]:
             seconds = _each(ours)
             yield Row("HMM, an EM iteration", name, seconds, "hmmlearn", theirs, 2)
             if states == 64:
-                yield Row(
-                    "HMM, an EM iteration", name, seconds, "dynamax (stated)", _DYNAMAX_SECONDS, 2
-                )
+                measure = partial(_dynamax_seconds, name, data, ours(iterations=1)["move"])
+                peer = figure_of("dynamax", measure, 0.5)
+                yield Row("HMM, an EM iteration", name, seconds, *peer, 2)
 
 
 def networks(inputs: Inputs) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""Message passing and mean field. The peers' figures are stated, not measured beside ours."""
+"""Message passing and mean field. libDAI has no package, so its figures are the stated ones."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 import pgmlang
-from benchmarks.harness import Row, best_seconds
+from benchmarks.harness import Row, best_seconds, check_agreement
 from benchmarks.inputs import Inputs
+from benchmarks.peers import figure_of
+from benchmarks.peers.pgmax import grid_beliefs
 
 _GRID = """
 data cost[H, W, L]: real
@@ -21,7 +23,7 @@ for i in 0..<H, j in 0..<W {
   if j > 0 { energy pair[x[i, j], x[i, j-1]] }
 }
 """
-_PGMAX, _LIBDAI = "PGMax (stated)", "libDAI (stated)"
+_LIBDAI = "libDAI (stated)"
 _FEWER, _MORE = 10, 60  # sweeps; the difference leaves out setting up
 
 
@@ -32,9 +34,21 @@ def _best_so_far(work: Any) -> Any:
         return stopped.answer
 
 
+def _data(side: int, pair: Any) -> dict[str, Any]:
+    return {"cost": np.random.default_rng(0).normal(0, 0.3, (side, side, len(pair))), "pair": pair}
+
+
+def _pgmax_nanoseconds(side: int, pair: Any, question: str) -> float:
+    """For a message. The sides are compared on a small grid, with one fixed point to reach."""
+    weak = _data(4, pair / 4)
+    ours = pgmlang.loads(_GRID, weak).query("marginal(x)", using="bp")["x"].probs
+    check_agreement("bp", ours, grid_beliefs(*weak.values(), 1.0, 100)[0], 1e-4)
+    _, seconds = grid_beliefs(*_data(side, pair).values(), float(question != "map()"), _FEWER)
+    return 1e9 * seconds / (4 * side * (side - 1))
+
+
 def _nanoseconds_a_sweep(side: int, pair: Any, question: str, algorithm: str) -> float:
-    cost = np.random.default_rng(0).normal(0, 0.3, (side, side, len(pair)))
-    model = pgmlang.loads(_GRID, data={"cost": cost, "pair": pair})
+    model = pgmlang.loads(_GRID, _data(side, pair))
     seconds, sweeps = [], []
     for count in (_FEWER, _MORE):
         program = model.compile(question, using=f"{algorithm}(iterations = {count}, tolerance = 0)")
@@ -46,7 +60,8 @@ def _nanoseconds_a_sweep(side: int, pair: Any, question: str, algorithm: str) ->
 def messages(_: Inputs) -> Iterator[Row]:
     def row(name: str, side: int, pair: Any, question: str, theirs: float, least: float) -> Row:
         ours = _nanoseconds_a_sweep(side, pair, question, "bp") / (4 * side * (side - 1))
-        return Row("A BP message", name, ours, _PGMAX, theirs, least, unit="ns")
+        peer = figure_of("PGMax", partial(_pgmax_nanoseconds, side, pair, question), theirs)
+        return Row("A BP message", name, ours, *peer, least, unit="ns")
 
     for side, theirs in ((100, 25), (500, 39)):
         yield row(f"binary, {side}²", side, 1 - np.eye(2), "evidence()", theirs, 4)

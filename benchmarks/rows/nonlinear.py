@@ -1,12 +1,14 @@
 """A step of the extended and the unscented Kalman filter."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 import pgmlang
 from benchmarks.harness import Row, best_seconds, check_agreement
 from benchmarks.inputs import Inputs
+from benchmarks.peers import dynamax, figure_of
 
 _STEPS = 100_000
 _CHECKED = 200
@@ -57,18 +59,23 @@ def _filterpy_means(echoes: np.ndarray) -> np.ndarray:
     return np.array(means)
 
 
+def _dynamax_microseconds(name: str, data: dict[str, np.ndarray], ours: np.ndarray) -> float:
+    theirs, seconds = dynamax.radar_means(name, data)
+    check_agreement(name, ours, theirs, 0.05)  # it adds a little to each variance
+    return seconds / _STEPS * 1e6
+
+
 def nonlinear_filters(_: Inputs) -> Iterator[Row]:
-    echoes = _echoes()
-    model = pgmlang.loads(_RADAR, {"echo": echoes, "A": _MOTION, "Q": _SHAKE, "R": _BLUR})
-    truth = _filterpy_means(echoes[:_CHECKED])
+    data = {"echo": _echoes(), "A": _MOTION, "Q": _SHAKE, "R": _BLUR}
+    model, truth = pgmlang.loads(_RADAR, data), _filterpy_means(data["echo"][:_CHECKED])
     for name, tolerance in (("ekf", 1e-8), ("ukf", 0.05)):
         program = model.compile("filter(x)", using=name, threads=1)
-        check_agreement(name, program.run().marginals["x"].mean[:_CHECKED], truth, tolerance)
+        means = program.run().marginals["x"].mean
+        check_agreement(name, means[:_CHECKED], truth, tolerance)
         ours = best_seconds(program.run, patience=1) / _STEPS * 1e6
-        peer = "dynamax (stated figure)"
-        yield Row(
-            f"A step of {name}", "radar, state of 4", ours, peer, _DYNAMAX[name], 3, unit="µs"
-        )
+        measure = partial(_dynamax_microseconds, name, data, means)
+        peer = figure_of("dynamax", measure, _DYNAMAX[name])
+        yield Row(f"A step of {name}", "radar, state of 4", ours, *peer, 3, unit="µs")
 
 
 BENCHMARKS = {"nonlinear": nonlinear_filters}

@@ -8,6 +8,8 @@ import numpy as np
 import pgmlang
 from benchmarks.harness import Row, best_seconds, check_agreement
 from benchmarks.inputs import Inputs
+from benchmarks.peers import dynamax, figure_of
+from benchmarks.peers.particles import volatility_means
 
 _DRAWS, _PEER_DRAWS = 500_000, 5000
 _STEPS = 200
@@ -78,13 +80,21 @@ def particle_steps(_: Inputs) -> Iterator[Row]:
         level = -1 + 0.95 * (level + 1) + 0.25 * shock
         gains.append(np.exp(level / 2) * noise)
     model = pgmlang.loads(_VOLATILITY, {"gain": gains})
-    for particles, theirs in _PARTICLES_LIBRARY.items():
+    truth = model.query("filter(h)", using="particle_filter(particles = 100000)", seed=0)["h"].mean
+
+    def measure(particles: int) -> float:
+        means, seconds = volatility_means(gains, particles)
+        check_agreement("volatility", means, truth, 10 / particles**0.5)
+        return seconds / particles / _STEPS * 1e9
+
+    for particles, stated in _PARTICLES_LIBRARY.items():
         ours = _nanoseconds(model, "filter(h)", "particle_filter", particles)
-        what, peer = f"stochastic volatility, {particles:,} particles", "particles (stated figure)"
-        yield Row("A particle's step", what, ours, peer, theirs, 2, unit="ns")
+        what = f"stochastic volatility, {particles:,} particles"
+        peer = figure_of("particles", partial(measure, particles), stated)
+        yield Row("A particle's step", what, ours, *peer, 2, unit="ns")
 
 
-def _switching_model() -> pgmlang.Model:
+def _switching_data() -> dict[str, np.ndarray]:
     cosine, sine = np.cos(0.3), np.sin(0.3)
     motions = np.tile(np.eye(4) + np.eye(4, k=2), (2, 1, 1))
     motions[1, 2:, 2:] = [[cosine, -sine], [sine, cosine]]
@@ -93,16 +103,22 @@ def _switching_model() -> pgmlang.Model:
         seen.append(state[:2] + 0.5 * rng.standard_normal(2))
         turning = int(rng.random() < (0.1, 0.8)[turning])
         state = motions[turning] @ state + 0.1 * rng.standard_normal(4)
-    return pgmlang.loads(_SWITCHING, {"A": motions, "Q": 0.01 * np.eye(4), "y": np.array(seen)})
+    return {"A": motions, "Q": 0.01 * np.eye(4), "y": np.array(seen)}
 
 
 def rao_blackwellised(_: Inputs) -> Iterator[Row]:
-    model, query, what = _switching_model(), "filter(turning, x)", "2 modes, state of 4"
-    ours = _nanoseconds(model, query, "rbpf", 1000)
-    yield Row(
-        "An rbpf particle's step", what, ours, "dynamax (stated figure)", _DYNAMAX, 4, unit="ns"
-    )
+    data, query, what = _switching_data(), "filter(turning, x)", "2 modes, state of 4"
+    model = pgmlang.loads(_SWITCHING, data)
     truth = model.query(query, using="rbpf(particles = 20000)", seed=0)["x"].mean
+
+    def measure() -> float:
+        means, seconds = dynamax.switching_means(data, 1000)
+        # Its filter draws every mode from the first one, so it agrees only within the noise.
+        check_agreement("rbpf", np.sqrt(np.mean((means - truth) ** 2)), 0, 0.5)
+        return seconds / 1000 / _STEPS * 1e9
+
+    ours, peer = _nanoseconds(model, query, "rbpf", 1000), figure_of("dynamax", measure, _DYNAMAX)
+    yield Row("An rbpf particle's step", what, ours, *peer, 4, unit="ns")
 
     def error(name: str, particles: int) -> float:
         using = f"{name}(particles = {particles})"

@@ -1,13 +1,13 @@
-"""Effective samples a second beside JAGS and NumPyro, and the time of the whole process."""
+"""Effective samples a second beside JAGS, Stan and NumPyro, and the time of the whole process."""
 
 import os
-import resource
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,8 +15,9 @@ import numpy as np
 from scipy.special import expit
 
 import pgmlang
-from benchmarks.harness import Row, check_agreement, mean_row
+from benchmarks.harness import Row, check_agreement, children_seconds, mean_row
 from benchmarks.inputs import Inputs
+from benchmarks.peers import figure_of, stan
 from pgmlang.inference.sampling.diagnostics import diagnose
 
 _WORK = "1,000 effective samples, warm-up counted"
@@ -124,12 +125,12 @@ def _ours(case: Case, seed: int) -> tuple[float, np.ndarray]:
     return seconds / answer.diagnostics["ess_bulk"], draws.T.reshape(-1, _CHAINS, 2500)
 
 
-def _children_seconds(command: list[str], folder: Path, **environment: str) -> float:
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+def _seconds_of(command: list[str], folder: Path, **environment: str) -> float:
+    before = children_seconds()
     subprocess.run(
         command, cwd=folder, check=True, capture_output=True, env=os.environ | environment
     )
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return children_seconds() - before
 
 
 def _jags(case: Case, folder: Path) -> tuple[float, np.ndarray]:
@@ -145,34 +146,9 @@ def _jags(case: Case, folder: Path) -> tuple[float, np.ndarray]:
     script += [f"update {_PEER_WARMUP}", *(f"monitor {name}" for name in case.targets.split(", "))]
     for ending in (["coda *"], []):
         (folder / "run.cmd").write_text("\n".join([*script, f"update {_PEER_DRAWS}", *ending, ""]))
-        seconds = _children_seconds(["jags", "run.cmd"], folder)
+        seconds = _seconds_of(["jags", "run.cmd"], folder)
     chains = [np.loadtxt(folder / f"CODAchain{k + 1}.txt")[:, 1] for k in range(_CHAINS)]
     return seconds, np.reshape(chains, (_CHAINS, -1, _PEER_DRAWS)).swapaxes(0, 1)
-
-
-def _numpyro_logistic(case: Case) -> tuple[float, np.ndarray]:
-    """The time is that of a second run, which compiles nothing."""
-    import jax
-    import numpyro
-    from numpyro import distributions, infer
-
-    def model() -> None:
-        a = numpyro.sample("a", distributions.Normal(0, 5))
-        b = numpyro.sample("b", distributions.Normal(np.zeros(25), 1))
-        law = distributions.Bernoulli(logits=a + case.data["x"] @ b)
-        numpyro.sample("y", law, obs=1 * case.data["y"])
-
-    def run(key: jax.Array) -> dict[str, jax.Array]:
-        chain = infer.MCMC(infer.NUTS(model), num_warmup=500, num_samples=2500, progress_bar=False)
-        chain.run(key)
-        return chain.get_samples()
-
-    numpyro.enable_x64()
-    compiled = jax.jit(run).lower(jax.random.key(0)).compile()
-    start = time.process_time()
-    chains = [jax.device_get(compiled(jax.random.key(seed))) for seed in range(_CHAINS)]
-    seconds = time.process_time() - start
-    return seconds, np.array([np.column_stack([c["a"], c["b"]]).T for c in chains]).swapaxes(0, 1)
 
 
 def effective_samples(inputs: Inputs) -> Iterator[Row]:
@@ -183,7 +159,11 @@ def effective_samples(inputs: Inputs) -> Iterator[Row]:
         if case.bugs and shutil.which("jags"):
             measured = _jags(case, inputs.scratch)
         elif peer == "NumPyro" and find_spec("numpyro"):
-            measured = _numpyro_logistic(case)
+            from benchmarks.peers.numpyro import warm_logistic
+
+            measured = warm_logistic(case.data, _CHAINS)
+        elif peer == "Stan" and find_spec("cmdstanpy") and "CMDSTAN" in os.environ:
+            measured = stan.pumps(case.data, inputs.scratch, _CHAINS, _PEER_WARMUP, _PEER_DRAWS)
         if measured:
             ours, theirs = runs[0][1], measured[1]
             own, found = diagnose(ours), diagnose(theirs)
@@ -191,7 +171,7 @@ def effective_samples(inputs: Inputs) -> Iterator[Row]:
             check_agreement(f"{name}, in Monte Carlo errors", gaps, 0, 5)
             rate = found.ess_bulk.min() / measured[0]
         seconds = 1000 * float(np.median([each for each, _ in runs]))
-        label = peer if measured else f"{peer}, as stated"
+        label = peer if measured else f"{peer} (stated)"
         rows.append(Row(_WORK, f"like {name}", seconds, label, 1000 / rate, 2))
         yield rows[-1]
     yield replace(mean_row(rows, 5), peer="those peers")
@@ -204,10 +184,12 @@ def whole_process(inputs: Inputs) -> Iterator[Row]:
     for name, case in _cases().items():
         (folder / "model.pgm").write_text(f"{_source(case)}\nquery marginal({case.targets})\n")
         np.savez(folder / "data.npz", **case.data)
-        _children_seconds(command, folder)
+        _seconds_of(command, folder)
         cache = str(folder / f"cache of {name}")
-        first, second = (_children_seconds(command, folder, PGMLANG_CACHE=cache) for _ in range(2))
-        yield Row(work, f"like {name}, new", first, "NumPyro's best, as stated", 5, 2)
+        first, second = (_seconds_of(command, folder, PGMLANG_CACHE=cache) for _ in range(2))
+        theirs = [sys.executable, "-m", "benchmarks.peers.numpyro", name, str(folder / "data.npz")]
+        peer = figure_of("NumPyro", partial(_seconds_of, theirs, Path.cwd()), 5)
+        yield Row(work, f"like {name}, new", first, *peer, 2)
         yield Row(work, f"like {name}, again", second, "the limit", 1.5, 1)
 
 
