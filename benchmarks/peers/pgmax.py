@@ -19,9 +19,9 @@ def grid_beliefs(
     jax.lib.xla_bridge = backend  # where PGMax looks for it
     height, width, labels = cost.shape
     pixels = vgroup.NDVarArray(num_states=labels, shape=(height, width))
-    names = [pixels[row, :] for row in range(height)]
-    edges = [[row[at + 1], row[at]] for row in names for at in range(width - 1)]
-    edges += [list(ends) for rows in zip(names[1:], names, strict=False) for ends in zip(*rows, strict=True)]
+    places = list(np.ndindex(height, width))
+    edges = [[pixels[i, j], pixels[i - 1, j]] for i, j in places if i]
+    edges += [[pixels[i, j], pixels[i, j - 1]] for i, j in places if j]
     graph = fgraph.FactorGraph(pixels)
     graph.add_factors(fgroup.PairwiseFactorGroup(edges, log_potential_matrix=-pair))
     engine = infer.build_inferer(graph.bp_state, backend="bp")
