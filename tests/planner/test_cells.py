@@ -8,7 +8,7 @@ from benchmarks.cells import CELLS, generate
 STANDARD_ERRORS = 4.5
 # No error is stated for a spread, so it is held to the smallest of these.
 EFFECTIVE_SIZES = "ess_bulk", "ess_tail", "ess", "distinct_paths"
-SLOW = "finite, high width", "Gaussian, high width"
+SLOW = ("finite, high width",)
 
 
 def allowed_error(answer):
@@ -16,6 +16,8 @@ def allowed_error(answer):
     stated = answer.diagnostics
     if answer.quality == "exact":
         return 1e-9
+    if "mean_error" in stated:
+        return STANDARD_ERRORS * stated["sd_error"]
     if answer.quality == "approximate":
         return 2 * stated["largest_disagreement"]
     effective = min(stated.get(key, np.inf) for key in EFFECTIVE_SIZES)

@@ -77,4 +77,13 @@ APPROXIMATE: Records = (
         ),
     ),
 )
-DEFAULTS: Records = (_MOMENT_MATCHING,)
+DEFAULTS: Records = (
+    _MOMENT_MATCHING,
+    _record(
+        "gaussian",
+        _LINEAR,
+        "proposals.propose_iterated",
+        guarantee="means to a stated error, and spreads to a stated standard error",
+        questions=_QUESTIONS - {"evidence"},
+    ),
+)

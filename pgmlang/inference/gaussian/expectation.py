@@ -9,7 +9,7 @@ from pgmlang.base.sparse import Sparse
 from pgmlang.expr.build import gather, loop_over
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import Apply, Expr, Symbol
-from pgmlang.inference.gaussian.posterior import Posterior
+from pgmlang.inference.gaussian.posterior import FEW_SOLVES, Posterior
 from pgmlang.inference.gaussian.summaries import normal_cdf
 from pgmlang.views.linear.forms import Form
 from pgmlang.views.linear.view import LinearView
@@ -31,6 +31,16 @@ class Expectation:
             self.form, self.comparison = view.expander.linear(left - right), node.name
         else:
             self.form = view.expander.quadratic(node)
+
+    @property
+    def takes_few_solves(self) -> bool:
+        if not (self.comparison or self.form.products):
+            return True
+        return math.prod(self.shape) <= FEW_SOLVES and not any(p.plate for p in self.form.products)
+
+    @property
+    def compares_single_unknowns(self) -> bool:
+        return bool(self.comparison) and [term.plate for term in self.form.terms] == [()]
 
     def values(self, numbers: Floats, free: Ints, posterior: Posterior) -> Floats:
         """[copy, *shape]."""
@@ -63,9 +73,10 @@ def _covariances(left: Sparse, right: Sparse, posterior: Posterior) -> Floats:
     """[row, copy]: the covariance of each row of `left` with the same row of `right`."""
     copies = posterior.system.copies
     found = np.zeros(left.height)
-    if max(np.diff(left.starts).max(initial=0), np.diff(right.starts).max(initial=0)) == 1 and (
-        np.array_equal(left.starts, right.starts) and np.array_equal(left.columns, right.columns)
-    ):
+    alike = np.array_equal(left.starts, right.starts) and np.array_equal(
+        left.columns, right.columns
+    )
+    if alike and left.height > FEW_SOLVES and np.diff(left.starts).max() == 1:
         found[left.rows] = left.values * right.values * posterior.variances.ravel()[left.columns]
         return found.reshape(-1, copies)
     most = copies * math.ceil(_ENTRIES_AT_ONCE / max(left.width, 1))

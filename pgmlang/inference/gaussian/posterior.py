@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from pgmlang.inference.gaussian.sparse.decimals import DecimalInverse
 from pgmlang.inference.gaussian.sparse.factors import Factors
 from pgmlang.inference.gaussian.system import System
 
+FEW_SOLVES = 48  # up to here, a solve for each variance beats finding them all
 _SAFE_SHARE = 1e-5  # of its diagonal entry that a pivot keeps; below it, the error is measured
 _GOOD, _TOLERABLE = 1e-9, 1e-5  # relative errors in the least accurate variance
 _LEAST_SHARE = 1e-31  # below this, the rounding of the model's own numbers could explain a pivot
@@ -59,11 +61,32 @@ class Beliefs(ABC):
     def variances(self) -> Floats: ...
 
     @property
-    def diagnostics(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, Any]:
         return {}
 
 
 class Posterior(Beliefs):
+    """Beliefs that know how the unknowns vary together."""
+
+    @abstractmethod
+    def covariances(self, left: Ints, right: Ints) -> Floats:
+        """Of pairs of columns that are in the system's pattern."""
+
+    @abstractmethod
+    def responses(self, sides: Floats) -> Floats:
+        """The covariance matrix times each row of `sides`."""
+
+    @abstractmethod
+    def scatter(self, count: int, generator: np.random.Generator) -> Floats:
+        """[draw, column]: draws less the mean."""
+
+    def draws(self, count: int, generator: np.random.Generator) -> Floats:
+        """[draw, copy, unknown]."""
+        scatter = self.scatter(count, generator).reshape(count, *self.mean.shape)
+        return np.asarray(self.mean + scatter)
+
+
+class FactorisedPosterior(Posterior):
     """Exact beliefs. `pivots` are those of the elimination, by row of the system."""
 
     pivots: Floats
@@ -89,25 +112,8 @@ class Posterior(Beliefs):
         shares[~((shares > 0) & (shares < np.inf))] = 0.0
         return int(order[shares.argmin()]), float(shares.min())
 
-    @abstractmethod
-    def covariances(self, left: Ints, right: Ints) -> Floats:
-        """Of pairs of columns that are in the system's pattern."""
 
-    @abstractmethod
-    def responses(self, sides: Floats) -> Floats:
-        """The covariance matrix times each row of `sides`."""
-
-    @abstractmethod
-    def scatter(self, count: int, generator: np.random.Generator) -> Floats:
-        """[draw, column]: draws less the mean."""
-
-    def draws(self, count: int, generator: np.random.Generator) -> Floats:
-        """[draw, copy, unknown]."""
-        scatter = self.scatter(count, generator).reshape(count, *self.mean.shape)
-        return np.asarray(self.mean + scatter)
-
-
-class DecimalPosterior(Posterior):
+class DecimalPosterior(FactorisedPosterior):
     def __init__(self, system: System, tree: CliqueTree) -> None:
         self.system, self._inverse = system, DecimalInverse(system, tree.order)
         self.pivots = self._inverse.pivots
@@ -130,7 +136,7 @@ class DecimalPosterior(Posterior):
         return generator.standard_normal((count, self.system.size)) @ self._inverse.root().T
 
 
-class SparsePosterior(Posterior):
+class SparsePosterior(FactorisedPosterior):
     """`error` estimates the relative error of its least accurate variance."""
 
     def __init__(self, system: System, tree: CliqueTree, context: Context) -> None:

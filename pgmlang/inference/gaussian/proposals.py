@@ -8,13 +8,14 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.units import show_bytes
 from pgmlang.graph.answers import Answer
-from pgmlang.inference.algorithm import Estimate, Request
+from pgmlang.inference.algorithm import Deferral, Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.gaussian import NO_GAUSSIANS
 from pgmlang.inference.gaussian.answering import Answering
 from pgmlang.inference.gaussian.expectation import Expectation
+from pgmlang.inference.gaussian.iterated import IteratedPosterior
 from pgmlang.inference.gaussian.network import MOST_SETTINGS, Network, has_gaussians, network_of
-from pgmlang.inference.gaussian.posterior import Beliefs, posterior_of
+from pgmlang.inference.gaussian.posterior import FEW_SOLVES, Beliefs, posterior_of
 from pgmlang.inference.gaussian.propagation import LoopyBeliefs, has_loops
 from pgmlang.inference.gaussian.system import System
 from pgmlang.inference.problem import Problem, Step
@@ -32,7 +33,7 @@ class NetworkStep(Step):
 
     def __init__(self, network: Network, request: Request) -> None:
         self.network, self.problem = network, network.problem
-        query, self.expectation = self.problem.query, None
+        query, self.expectation, self.threads = self.problem.query, None, request.budget.threads
         if query.expression:
             try:
                 self.expectation = Expectation(network.view, query.expression)
@@ -134,6 +135,56 @@ class LoopyStep(NetworkStep):
         return LoopyBeliefs(self._system_for(numbers, free), context=context, **self.options)
 
 
+class IteratedStep(NetworkStep):
+    """Conjugate gradients, where there is no room or time for a factor."""
+
+    def _estimate(self, needed: float) -> Estimate:
+        system, question = self.system, self.problem.query.question
+        if len(system.stiff):
+            raise NotLinear("iterating cannot keep to a definition or to singular noise")
+        if question == "map" and not np.isin(self.free, self.problem.targets.elements).all():
+            raise NotLinear("iterating finds no weight for what is summed out")
+        if (mean := self.expectation) and not (
+            mean.takes_few_solves or mean.compares_single_unknowns
+        ):
+            raise NotLinear("the expression would take a solve for each of its many terms")
+        solves = {"sample": self.problem.query.draws, "joint": len(self.problem.targets.elements)}
+        spreads = len(self._wanted(self.free))
+        squares = (system.quadratic.partners == np.arange(len(system.weights))).all()
+        if (question == "sample" or spreads > FEW_SOLVES) and not (
+            squares and system.weights.min(initial=0) >= 0
+        ):
+            raise NotLinear("iterating can draw only from a sum of squares")
+        count = 2 + solves.get(question, min(spreads, FEW_SOLVES))
+        seconds = _SECONDS_TO_START + _SECONDS_PER_ENTRY * self.entries * (1 + count)
+        kept = 8 * len(self.problem.targets.elements) * solves.get(question, 0)
+        vectors = 8 * len(self.free) * (20 + 10 * self.threads)
+        reason = f"{len(self.free):,} jointly Gaussian unknowns, by conjugate gradients"
+        estimate = Estimate(reason, seconds, int(needed + vectors + 2 * kept), "approximate")
+        if spreads > FEW_SOLVES:
+            estimate.notes.append("draws supply the share of each spread that is due to far terms")
+        return estimate
+
+    def _wanted(self, free: Ints) -> Ints:
+        """The columns whose variances the answer needs."""
+        if self.problem.query.question == "marginal":
+            return np.flatnonzero(np.isin(free, self.problem.targets.elements, kind="table"))
+        return np.arange(
+            len(free) if self.expectation and not self.expectation.takes_few_solves else 0
+        )
+
+    def solve(self, numbers: Floats, free: Ints, context: Context) -> Beliefs:
+        system = self._system_for(numbers, free)
+        if not len(free):
+            return posterior_of(system, system.tree(), context)
+        return IteratedPosterior(system, self._wanted(free), context)
+
+    def run(self, numbers: Floats, context: Context) -> Answer:
+        answer = super().run(numbers, context)
+        answer.log_evidence = None
+        return answer
+
+
 def _propose(
     problem: Problem, request: Request, switching: bool, kind: type[NetworkStep] = NetworkStep
 ) -> Step | str:
@@ -182,3 +233,8 @@ def propose_switching(problem: Problem, request: Request) -> Step | str:
 
 def propose_bp(problem: Problem, request: Request) -> Step | str:
     return _propose(problem, request, switching=False, kind=LoopyStep)
+
+
+def propose_iterated(problem: Problem, request: Request) -> Step | str:
+    step = _propose(problem, request, switching=False, kind=IteratedStep)
+    return Deferral(step) if isinstance(step, str) else step
