@@ -70,7 +70,7 @@ def drive(driver: Kernel[..., R], work: float, *arguments: Any) -> R:
     """Call a kernel for about `work` steps, with each `Function` made ready for `invoke`."""
     call = driver.sized(work)
     compiled = call is driver.dispatcher
-    return call(*(a.handle(compiled) if isinstance(a, Function) else a for a in arguments))
+    return call(*[a.handle(compiled) if isinstance(a, Function) else a for a in arguments])
 
 
 @kernel

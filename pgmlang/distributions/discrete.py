@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from pgmlang.distributions.definition import (
     COUNT,
     NOT_NEGATIVE,
@@ -19,9 +21,9 @@ from pgmlang.distributions.definition import (
     times,
     total,
 )
-from pgmlang.expr.build import apply, build, gather, select
+from pgmlang.expr.build import apply, build, constant, gather, select
 from pgmlang.expr.logs import log_of
-from pgmlang.expr.nodes import Apply, Expr
+from pgmlang.expr.nodes import Apply, Constant, Expr, Gather
 
 
 def _clipped(p: Expr) -> Expr:
@@ -49,6 +51,11 @@ def log_share(probs: Expr, position: Expr) -> Expr:
     if isinstance(probs, Apply) and probs.name == "softmax":
         logits = probs.children[0]
         return gather(logits, [position]) - apply("logsumexp", logits)
+    if isinstance(probs, Gather) and isinstance(probs.base, Constant):  # a row of a fixed table
+        with np.errstate(all="ignore"):
+            logs = np.log(probs.base.value / probs.base.value.sum(axis=-1, keepdims=True))
+        if not np.isnan(logs).any():
+            return gather(gather(constant(logs), probs.indices, probs.site), [position])
     return log(gather(probs, [position]) / total(probs))
 
 

@@ -11,6 +11,7 @@ from scipy import special, stats
 
 import pgmlang
 from pgmlang.base.errors import ModelError, NotApplicable, OptionError
+from pgmlang.base.kernel import policy
 from pgmlang.codegen.variates import streams
 from pgmlang.inference.particles.cloud import stratified, systematic
 
@@ -242,3 +243,41 @@ def test_systematic_resampling_gives_each_its_due(counts, seed):
     weights, parents = np.array(counts) / sum(counts), np.empty(len(counts), np.int64)
     systematic.sized(1)(weights, streams(np.random.default_rng(seed), 1)[0], parents)
     assert np.abs(np.bincount(parents, minlength=len(counts)) - len(counts) * weights).max() < 1
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 50), min_size=12, max_size=12).filter(any), st.integers(0, 99))
+def test_stratified_choice_takes_one_child_from_each_stratum(counts, seed):
+    weights, (chosen, parents) = np.array(counts) / sum(counts), np.empty((2, 4), np.int64)
+    stratified.sized(1)(weights, streams(np.random.default_rng(seed), 1)[0], chosen, parents)
+    ends = 4 * weights.cumsum()[chosen]
+    assert (ends > np.arange(4)).all()
+    assert (ends - 4 * weights[chosen] < np.arange(1, 5)).all()
+    assert weights[chosen].all()
+    assert (parents == chosen % 4).all()
+
+
+@pytest.mark.parametrize("mode", ["interpreted", "compiled"])
+@pytest.mark.parametrize(("rank", "prior"), [(3, 1), (1, 1), (0, 1), (3, 1e16), (1, 1e16)])
+def test_the_particles_kalman_step_is_the_single_filters(monkeypatch, mode, rank, prior):
+    monkeypatch.setattr(policy, "mode", mode)
+    source = """
+    data A[3, 3]: real
+    data B[3, 3]: real
+    data prior: real
+    data y[T, 2]: real
+    var x[T, 3]: real
+    var shock[T, 3]: real ~ Normal(0, 1)
+    x[0] ~ MvNormal(zeros(3), prior * eye(3))
+    for t in 1..<T { x[t] = A @ x[t-1] + B @ shock[t] }
+    for t in 0..<T { y[t] ~ Normal(x[t, 0:2], 0.5) }"""
+    generator = np.random.default_rng(rank)
+    motion, loadings = generator.normal(size=(2, 3, 3))
+    motion[2], loadings[2] = motion[1], loadings[1]  # so that two cells are always equal
+    y = np.stack([Y, Y[::-1]], axis=1)
+    data = {"A": motion / 2, "B": loadings * (np.arange(3) < rank), "prior": prior, "y": y}
+    model = pgmlang.loads(source, data)
+    found, truth = (model.query("filter(x)", using=name) for name in ("rbpf", "kalman"))
+    assert found.log_evidence == pytest.approx(truth.log_evidence, rel=1e-7)
+    assert found["x"].mean == pytest.approx(truth["x"].mean, abs=1e-6)
+    assert found["x"].sd == pytest.approx(truth["x"].sd, rel=1e-6, abs=1e-9)

@@ -18,8 +18,8 @@ from pgmlang.base.kernel import kernel_with
 from pgmlang.codegen.rows import multiply, reflect_below
 
 ROUNDING = 1e-14  # the share of a row's spread that may be left by cancellation alone
-_AGREEMENT = 1e-7  # how closely a reading with no noise must match, relative to its size
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+AGREEMENT = 1e-7  # how closely a reading with no noise must match, relative to its size
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 # For kernels that make no array, and so need count no references.
 in_place = kernel_with(_nrt=False, fastmath={"contract"})
@@ -89,7 +89,7 @@ def condition(array: Floats, outputs: int, used: int, values: Floats, tolerance:
     log_normaliser = 0.0
     for row in range(len(values)):
         if array[row, row] > 0:
-            log_normaliser -= math.log(array[row, row]) + _LOG_ROOT_TWO_PI
+            log_normaliser -= math.log(array[row, row]) + LOG_ROOT_TWO_PI
     return log_normaliser
 
 
@@ -124,7 +124,7 @@ def predict(mean: Floats, transition: Floats, offset: Floats, centre: Floats) ->
 @in_place
 def contradicts(value: float, gap: float) -> bool:
     """Whether a reading with no noise is too far from its prediction."""
-    return abs(gap) > _AGREEMENT * (1 + abs(value))
+    return abs(gap) > AGREEMENT * (1 + abs(value))
 
 
 @in_place

@@ -68,14 +68,19 @@ class Cloud(NamedTuple):
     parents: Ints | None = None  # unless each particle is its own
 
 
+@_summing
+def _sum_of_squares(numbers: Floats) -> float:
+    squares = 0.0
+    for at in range(len(numbers)):
+        squares += numbers[at] * numbers[at]
+    return squares
+
+
 @kernel
 def _squared_totals(labels: Array, weights: Floats, totals: Floats) -> float:
     for particle in range(len(weights)):
         totals[np.uint32(labels[particle])] += weights[particle]
-    squares = 0.0
-    for label in range(len(totals)):
-        squares += totals[label] * totals[label]
-    return squares
+    return _sum_of_squares(totals)
 
 
 @kernel
@@ -136,21 +141,26 @@ def stratified(weights: Floats, stream: Array, chosen: Ints, parents: Ints) -> f
     Evenly spaced points could give every parent the same child. Returns the effective number of
     parents, each weighed by all its children.
     """
-    most, count, last, squares = len(chosen), 0, 0, 0.0
-    reach, point = 0.0, uniform(stream)
-    for child in range(len(weights)):
+    most, reach, taken = len(chosen), 0.0, 0
+    points = np.ones(most + 1)
+    for stratum in range(most):
+        points[stratum], chosen[stratum] = uniform(stream), 0
+    for child in range(len(weights)):  # each marks its first place, with no branch to mispredict
+        if taken < most and weights[child] > 0:
+            chosen[np.uint64(taken)] = child
         reach += weights[child] * most
-        last = child if weights[child] > 0 else last
-        while point < reach and count < most:
-            chosen[count], count = child, count + 1
-            point = count + uniform(stream)
+        stratum = min(int(reach), most)
+        taken = stratum + (points[np.uint64(stratum)] < reach - stratum)
+    last = first = 0
     for particle in range(most):
-        chosen[particle] = chosen[particle] if particle < count else last
-        parents[particle], total = np.uint32(chosen[particle]) % np.uint32(most), 0.0
-        for child in range(particle, len(weights), most):
-            total += weights[child]
-        squares += total * total
-    return 1 / squares
+        last = chosen[particle] = max(last, chosen[particle])
+        while last >= first + most:
+            first += most
+        parents[particle], points[particle] = last - first, 0.0
+    for first in range(0, len(weights), most):
+        for particle in range(most):
+            points[particle] += weights[np.uint64(first + particle)]
+    return 1 / _sum_of_squares(points[:most])
 
 
 @_summing

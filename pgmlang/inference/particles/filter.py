@@ -10,6 +10,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import ImpossibleEvidence, NotConverged
+from pgmlang.codegen.lanes import LANES
 from pgmlang.codegen.variates import streams
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Variable
@@ -110,7 +111,8 @@ class ParticleFilter(Filter[Cloud]):
         tried = (design.switches(self.layout(kind))[1].shape[1] for kind in self.chain.slices)
         children = design.children if design.online else max(tried)
         # Rows whose length is a power of two would fight over the same lines of the cache.
-        self.setting = Setting(design.graph, particles, particles * children | 8)
+        columns = LANES * math.ceil(particles * children / LANES) + 8
+        self.setting = Setting(design.graph, particles, columns)
         self.steps_at_once = max(
             1, int(_WORK_AT_ONCE / (particles + 2000) / (1 + 10 * len(design.parts)))
         )

@@ -10,23 +10,23 @@ from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.kernel import kernel, kernel_with
 from pgmlang.codegen.draws import drawn
 from pgmlang.codegen.function import NO_STREAM, drive
-from pgmlang.codegen.natives import inner, invoke, shifted
-from pgmlang.codegen.rows import multiply
+from pgmlang.codegen.lanes import LANES, load, room_for, store
+from pgmlang.codegen.natives import invoke, shifted
 from pgmlang.expr.build import apply, constant, gather, loop_over, stretch, substitute
 from pgmlang.expr.build import with_variables as replaced
 from pgmlang.expr.derivatives import derivative
 from pgmlang.expr.nodes import Expr, Random, Symbol
-from pgmlang.inference.gaussian.step import ROUNDING, contradicts, spread, triangularise
+from pgmlang.inference.gaussian.step import ROUNDING, triangularise
 from pgmlang.inference.nonlinear.stages import Output, items, output_of
 from pgmlang.inference.particles.layout import Belief
+from pgmlang.inference.particles.rotations import step_together
 from pgmlang.inference.particles.slices import law_of
 from pgmlang.inference.particles.split import Part, touched
 from pgmlang.inference.particles.writing import ParticleWriter
 from pgmlang.views.chain import Slice, Term
 
-_SLACK = 0.1  # over the number of particles: the share by which roots that count as one may differ
-_RUN = 16  # the most particles that take a step together
-_inlined = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)
+_GLANCE = 64  # particles that are compared in one row before the next
+_plain = kernel_with(_nrt=False, no_cpython_wrapper=True)
 
 
 def write_draw(writer: ParticleWriter, belief: Belief) -> None:
@@ -119,9 +119,9 @@ def _put(writer: ParticleWriter, matrix: Random, row: int, column: int, value: E
         writer.assign(gather(matrix, [row + down, column + across]), entry)
 
 
-@inner
-def _compose(result: Floats, old: int, last: Ints, lines: Floats, out: Floats) -> None:
-    """Put each of the `last` lines in terms of 1, the old cells and the noises alone."""
+@_plain
+def _compose(result: Floats, old: int, lines: Floats) -> None:
+    """Put each line in terms of 1, the old cells and the noises alone."""
     width, noises = len(lines) + lines.shape[1] - old, lines.shape[1] - 1 - old
     for line in range(old, len(lines)):
         at = (line - old) * width
@@ -134,89 +134,47 @@ def _compose(result: Floats, old: int, last: Ints, lines: Floats, out: Floats) -
             slope = result[at + 1 + earlier]
             for column in range(lines.shape[1] if slope != 0 else 0):
                 lines[line, column] += slope * lines[earlier, column]
+
+
+@_plain
+def _arrange(
+    lines: Floats, old: int, last: Ints, places: Ints, frame: Floats, noise: Floats
+) -> None:
+    """Give the `last` lines a triangle of noises. A missing reading is left as a row of zeros."""
+    noises = lines.shape[1] - 1 - old
     for row in range(len(last)):
-        for column in range(out.shape[1]):
-            out[row, column] = lines[last[row], 1 + old + column] if column < noises else 0.0
-    triangularise(out, noises, ROUNDING)  # so that the step has one noise for each row
+        if row < len(places) and places[row] < 0 and np.isnan(frame[-1 - places[row]]):
+            for column in range(lines.shape[1]):
+                lines[last[row], column] = 0.0
+        for column in range(noise.shape[1]):
+            noise[row, column] = lines[last[row], 1 + old + column] if column < noises else 0.0
+    triangularise(noise, noises, ROUNDING)
 
 
-@_inlined
-def _reads_differ(numbers: Floats, read: Ints, particle: int) -> bool:
-    """Whether a particle differs from the one before in the rows that are `read`."""
-    for at in range(len(read)):
-        row = np.uint64(read[at])
-        if numbers[row, np.uint64(particle)] != numbers[row, np.uint64(particle - 1)]:
-            return True
-    return False
+@_plain
+def _end_of_run(numbers: Floats, read: Ints, start: int, count: int) -> int:
+    """The first particle after `start` that differs from it in the rows that are `read`."""
+    for first in range(start + 1, count, _GLANCE):
+        stop = last = min(first + _GLANCE, count)
+        for at in range(len(read)):
+            row, particle = numbers[read[at]], np.uint64(first)
+            while particle < np.uint64(stop) and row[particle] == row[start]:
+                particle += np.uint64(1)
+            stop = np.int64(particle)
+        if stop < last:
+            return stop
+    return count
 
 
-@_inlined
-def _root_differs(
-    numbers: Floats, first: int, particle: int, held: Floats, allowed: Floats
-) -> bool:
-    for at in range(len(held)):
-        if not abs(held[at] - numbers[np.uint64(first + at), np.uint64(particle)]) <= allowed[at]:
-            return True
-    return False
-
-
-@_inlined
-def _correct_run(
-    array: Floats,
-    offset: Floats,
-    frame: Floats,
-    numbers: Floats,
-    places: Ints,
-    uncounted: int,
-    first: np.uint64,
-    size: np.uint64,
-    centres: Floats,
-    logs: Floats,
-) -> None:
-    """Condition particles that share an `array`. `centres` has a column for each, less `offset`."""
-    for row in range(len(centres)):
-        shift, scale = offset[row], array[row, row]
-        for one in range(_RUN):
-            centres[row, one] += shift
-        if row < len(places):
-            place, share = places[row], 0.5 * (row >= uncounted)
-            inverse = 1 / scale if scale > 0 else 0.0
-            for one in range(size):
-                value = frame[-1 - place] if place < 0 else numbers[place, first + one]
-                gap = value - centres[row, one]
-                centres[row, one] = surprise = gap * inverse if scale > 0 else 0.0
-                logs[one] -= share * surprise * surprise
-                if not scale > 0 and contradicts(value, gap):
-                    logs[one] = -np.inf
-            for below in range(row + 1, len(centres)):
-                gain = array[below, row]
-                for one in range(_RUN):
-                    centres[below, one] += gain * centres[row, one]
-        for one in range(_RUN):
-            logs[one] = logs[one] if abs(centres[row, one]) + scale < np.inf else -np.inf
-
-
-@_inlined
-def _store_run(
-    array: Floats,
-    centres: Floats,
-    cells: Ints,
-    new_first: int,
-    first: np.uint64,
-    size: np.uint64,
-    numbers: Floats,
-) -> None:
-    """Set the beliefs and the means of particles that share an `array`."""
-    readings, at = len(centres) - len(cells), new_first + len(cells)
-    for row in range(len(cells)):
-        for target in (new_first + row, cells[row]):
-            for one in range(size if target >= 0 else np.uint64(0)):
-                numbers[target, first + one] = centres[readings + row, one]
-        for column in range(row + 1):
-            entry = array[readings + row, readings + column]
-            for one in range(size):
-                numbers[at, first + one] = entry
-            at += 1
+@_plain
+def _set_lane(lines: Floats, last: Ints, noise: Floats, maps: Floats, lane: np.uint64) -> None:
+    slopes = np.uint64(maps.shape[1] - len(maps))
+    for row in range(np.uint64(len(maps))):
+        line = np.uint64(last[row])
+        for column in range(slopes):
+            maps[row, column, lane] = lines[line, column]
+        for column in range(row + np.uint64(1)):
+            maps[row, slopes + column, lane] = noise[row, column]
 
 
 @kernel
@@ -241,70 +199,30 @@ def _advance(
     cells: Ints,
     weight_row: int,
 ) -> None:
-    """The matrices are made again only for a particle that differs from the one before in what
-    they read, and the covariance's half of the step only if it differs in that or in its root.
-
-    Choosing among children sorts the particles by their latest switches, and a covariance soon
-    forgets the earlier ones. So most roots match their neighbour's far within the sampling error.
-    A run of particles that share that half takes the other half together.
-    """
-    slack = _SLACK / count
-    rows, readings, noises = len(last), len(last) - len(cells), width - 1 - old - outputs
-    lines, wide = np.zeros((old + outputs, 1 + old + noises)), np.zeros((rows, noises + rows))
-    transition, noise, offset = np.zeros((rows, old)), np.zeros((rows, rows)), np.zeros(rows)
-    root, array, values = np.zeros((old, old)), np.zeros((rows, old + 2 * rows)), np.zeros(readings)
-    means, centres, logs = np.zeros((old, _RUN)), np.zeros((rows, _RUN)), np.zeros(_RUN)
-    held, allowed = np.zeros(old * (old + 1) // 2), np.zeros(old * (old + 1) // 2)
-    start, sound, height = 0, 0.0, 0.0
+    """A run of particles that agree in what the map reads shares one making of it."""
+    rows, noises = len(last), width - 1 - old - outputs
+    lines, noise = np.zeros((old + outputs, 1 + old + noises)), np.zeros((rows, noises + rows))
+    maps, room = room_for(rows, 1 + old + rows), room_for(rows + 1, 2 * old + 2)
+    soundness, sound, start, stop = np.zeros(LANES), 0.0, 0, 0
     for cell in range(old):
         lines[cell, 1 + cell] = 1.0
-    while start < count:
-        changed = start == 0 or _reads_differ(numbers, read, start)
-        if changed:
-            sound = invoke(function, shifted(flat, start), frame, result, work, stream, 1)
-            _compose(result, old, last, lines, wide)
-            for row in range(rows):
-                offset[row] = lines[last[row], 0]
-                for column in range(old):
-                    transition[row, column] = lines[last[row], 1 + column]
-                for column in range(rows):
-                    noise[row, column] = wide[row, column]
-        if changed or _root_differs(numbers, old_first + old, start, held, allowed):
-            for row in range(readings):
-                place = places[row]
-                values[row] = frame[-1 - place] if place < 0 else numbers[place, start]
-            at = 0
-            for row in range(old):
-                for column in range(row + 1):
-                    held[at + column] = root[row, column] = numbers[
-                        old_first + old + at + column, start
-                    ]
-                for column in range(row + 1):
-                    allowed[at + column] = slack * root[row, row]
-                at += row + 1
-            height = sound + spread(root, transition, noise, values, array, ROUNDING)
-            for row in range(uncounted):
-                if array[row, row] > 0:
-                    height += math.log(2 * math.pi * array[row, row] ** 2) / 2
-        stop = start + 1
-        while (
-            stop < min(count, start + _RUN)
-            and not _reads_differ(numbers, read, stop)
-            and not _root_differs(numbers, old_first + old, stop, held, allowed)
-        ):
-            stop += 1
-        first, size = np.uint64(start), np.uint64(stop - start)
-        for row in range(old):
-            for one in range(size):
-                means[row, one] = numbers[old_first + row, first + one]
-        multiply(transition, 0, means, centres)
-        for one in range(_RUN):
-            logs[one] = height
-        _correct_run(array, offset, frame, numbers, places, uncounted, first, size, centres, logs)
-        for one in range(size):
-            numbers[weight_row, first + one] += logs[one]
-        _store_run(array, centres, cells, new_first, first, size, numbers)
-        start = stop
+    for first in range(0, count, LANES):
+        ready = start + LANES <= first and first + LANES <= stop
+        for particle in range(first, first if ready else min(first + LANES, count)):
+            if particle == stop:
+                start, stop = particle, _end_of_run(numbers, read, particle, count)
+                sound = invoke(function, shifted(flat, start), frame, result, work, stream, 1)
+                _compose(result, old, lines)
+                _arrange(lines, old, last, places, frame, noise)
+            soundness[particle - first] = sound
+            _set_lane(lines, last, noise, maps, np.uint64(particle - first))
+        store(
+            numbers, (weight_row, first), load(numbers, (weight_row, first)) + load(soundness, (0,))
+        )
+        step_together(
+            maps, room, numbers, first, frame, places, uncounted, old_first, new_first, cells,
+            weight_row,
+        )  # fmt: skip
 
 
 @kernel_with(fastmath={"reassoc", "contract"})
