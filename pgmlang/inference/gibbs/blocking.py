@@ -7,11 +7,8 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable, listing
-from pgmlang.codegen.tabulate import nodes_of
 from pgmlang.codegen.writer import Writer
 from pgmlang.distributions.exponential import OUTER, SQUARE, VALUE
-from pgmlang.expr.evaluate import Rows
-from pgmlang.expr.nodes import Apply
 from pgmlang.graph.families import Definition, Weight
 from pgmlang.graph.tables import Scopes
 from pgmlang.graph.variables import Variable
@@ -50,7 +47,9 @@ class Blocking:
         self.exact: list[Block] = []
         self._joined: list[Collection[Variable]] = []
         self._direct: list[Variable] = []
-        self._refuse_singular()
+        if singular := self.view.singular_draw(self.variables):
+            message = "a singular covariance ties variables that Gibbs moves apart"
+            raise NotApplicable(message, singular.span)
         self._join_gaussians([v for v in self.variables if self._is_gaussian(v)])
         finite = [v for v in self.variables if is_enumerated(v) and not self._others(v)]
         for group in self._linked(finite):
@@ -165,22 +164,6 @@ class Blocking:
             )
         reason = "; ".join(f"{_names(own)} {way}" for way, own in ways.items())
         return Generated("gibbs", reason, writer.finish())
-
-    def _refuse_singular(self) -> None:
-        unknown = {variable.node for variable in self.variables}
-        for statement, weight in self.view.log_weights.items():
-            for node in nodes_of(weight):
-                if not isinstance(node, Apply) or node.name != "normal_log_density":
-                    continue
-                offset, covariance = node.children
-                if covariance.random or unknown.isdisjoint(self.view.readers(offset)):
-                    continue
-                definite = Apply("definite", [covariance], (), "bool", None)
-                if covariance.free <= weight.free:
-                    values, faults = Rows().expand(statement.plate).attempt(definite)
-                    if faults is None and not values.all():
-                        message = "a singular covariance ties variables that Gibbs moves apart"
-                        raise NotApplicable(message, statement.span)
 
     def _refuse_constraints(self) -> None:
         """A constraint that spans blocks of whole numbers may leave no way between states."""

@@ -124,6 +124,8 @@ class Form:
         self.read = frozenset[Random]().union(*map(view.readers, view.log_weights.values()))
         _refuse_definitions(view, observed)
         ranks = {v: view.rank_of(v) for v in graph.variables_among(np.flatnonzero(free))}
+        if singular := view.singular_draw(list(ranks)):
+            raise NotConjugate(f"the covariance at {singular.span} is singular")
         expectation = _Curving(view, ranks)
         moved = {
             v.node: v.node + Data("", np.asarray(self.centres[v.ids]))

@@ -59,13 +59,16 @@ class Term:
         if seen.all():
             return self.log_weight
         if not self.target or not isinstance(law, Simple) or law.distribution.name != "MvNormal":
-            message = "some of this draw is missing, which only an MvNormal may be"
-            raise NotApplicable(message, self.source.span, "leave out all of it at that step")
+            raise self.partly_missing()
         mean, covariance = law.canonical
         target, mean = (stack([gather(whole, [k]) for k in kept]) for whole in (self.target, mean))
         block = stack([stack([gather(covariance, [j, k]) for k in kept]) for j in kept])
         names = tuple(parameter.name for parameter in law.distribution.parameters)
         return replace(law, names=names, arguments=(mean, block)).log_density(target)
+
+    def partly_missing(self) -> NotApplicable:
+        message = "some of this draw is missing, which only an MvNormal may be"
+        return NotApplicable(message, self.source.span, "leave out all of it at that step")
 
     @cached_property
     def arguments(self) -> list[Expr]:

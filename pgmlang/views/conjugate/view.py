@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Shape
+from pgmlang.codegen.tabulate import nodes_of
 from pgmlang.distributions import Simple
 from pgmlang.distributions.definition import Support
 from pgmlang.distributions.exponential import (
@@ -18,7 +19,7 @@ from pgmlang.distributions.exponential import (
 )
 from pgmlang.expr.build import apply, as_expr, build, constant, gather, loop_over, select
 from pgmlang.expr.evaluate import DTYPES, Rows
-from pgmlang.expr.nodes import Constant, Expr, Plate, Random, Symbol
+from pgmlang.expr.nodes import Apply, Constant, Expr, Plate, Random, Symbol
 from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Weight
@@ -145,6 +146,23 @@ class ConjugateView:
     def statements(self, variable: Variable) -> list[Statement]:
         """Those whose weight depends on the variable."""
         return self._statements.get(variable.node, [])
+
+    def singular_draw(self, unknowns: Sequence[Variable]) -> Statement | None:
+        """An MvNormal over any of these that has no density, and so no conditionals."""
+        unknown = {variable.node for variable in unknowns}
+        for statement, weight in self.log_weights.items():
+            for node in nodes_of(weight):
+                if not isinstance(node, Apply) or node.name != "normal_log_density":
+                    continue
+                offset, covariance = node.children
+                if covariance.random or unknown.isdisjoint(self.readers(offset)):
+                    continue
+                definite = Apply("definite", [covariance], (), "bool", None)
+                if covariance.free <= weight.free:
+                    values, faults = Rows().expand(statement.plate).attempt(definite)
+                    if faults is None and not values.all():
+                        return statement
+        return None
 
     def rank_of(self, variable: Variable) -> int:
         """How many axes one draw has."""

@@ -32,6 +32,7 @@ from pgmlang.expr.nodes import (
     Reduce,
     Switch,
 )
+from pgmlang.views.conjugate.reading import alike
 
 ZERO, ONE = constant(0.0), constant(1.0)
 NO_ELEMENT = constant(-1)
@@ -175,7 +176,11 @@ class Expander:
         if len(varying) == 1:
             form = self.quadratic(varying[0])
         else:
-            form = Form(products=(Product((), ONE, *map(self.linear, varying)),))
+            # Signs stand apart, so that `-d * d` is seen to be a square.
+            signed = [isinstance(child, Apply) and child.name == "neg" for child in varying]
+            left, right = (c.children[0] if s else c for c, s in zip(varying, signed, strict=True))
+            sides = self.linear(left), self.linear(left if alike(left, right) else right)
+            form = Form(products=(Product((), constant((-1.0) ** sum(signed)), *sides),))
         return form.scaled(lambda part: apply("mul", part, *fixed))
 
     def _square(self, node: Expr) -> Form:

@@ -38,7 +38,7 @@ class Matrices(NamedTuple):
     log_weights: Floats  # of all that reads no Gaussian cell
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Draw:
     """Each of `targets`, a cell or else a reading, is `mean` at that position plus noise."""
 
@@ -69,10 +69,13 @@ class Transition:
         self._weights: list[tuple[Term, Expr]] = []
         self._read_terms()
         outputs = [target for draw in self._draws for target in draw.targets]
+        for node in unknown.intersection(outputs, kind.nodes[: kind.inherited]):
+            raise NotLinear(f"{node.name} is drawn from what comes later")
+        if lawless := unknown.difference(outputs, kind.nodes[: kind.inherited]):
+            self._define_by_squares(lawless)
+            outputs = [target for draw in self._draws for target in draw.targets]
         self.columns = np.array([t for t in outputs if isinstance(t, int)], np.int64)
         self.noises = sum(len(draw.targets) for draw in self._draws if draw.spread is not ZERO)
-        for node in unknown.difference(outputs, kind.nodes[: kind.inherited]):
-            raise NotLinear(f"{node.name} has no distribution of its own")
 
     def _read_terms(self) -> None:
         computed: dict[Expr, Expr] = {}  # cells that follow from inputs and switches alone
@@ -95,7 +98,9 @@ class Transition:
     def _read(self, term: Term, target: Expr | None) -> None:
         expander = self._expander
         linked = [target, *term.arguments] if target else term.arguments
-        if not any(map(expander.unknown_in, linked)):
+        # Of a Normal vector, the filter can leave out just the entries that are missing.
+        has_gaps = term.optional and term.law and term.law.shape and is_gaussian(term.law)
+        if not has_gaps and not any(map(expander.unknown_in, linked)):
             self._weights.append((term, term.log_weight))
         elif target is None:
             self._read_energy(term, expander.quadratic(term.log_weight))
@@ -117,7 +122,7 @@ class Transition:
         """A square with a fixed positive weight is a noisy reading of 0."""
         for part in form.products:
             scale = part.coefficient
-            fixed = not (part.plate or scale.free or scale.random)
+            fixed = not part.plate and _is_fixed(scale)
             if part.left is not part.right or not fixed or not value_of(scale) < 0:
                 raise NotLinear("a weight is not a sum of squares")
             variance = -0.5 / float(value_of(scale))
@@ -126,6 +131,32 @@ class Transition:
         if form.terms:
             raise NotLinear("a weight is not a sum of squares")
         self._weights.append((term, form.offset))
+
+    def _define_by_squares(self, lawless: set[Random]) -> None:
+        """A cell with no law gets one from a square in which all else is defined already."""
+        waiting, self._draws = self._draws, []
+        defined = (t for draw in waiting for t in draw.targets if isinstance(t, Random))
+        undefined = {node.first: node for node in (*lawless, *defined)}
+
+        def needs(draw: _Draw) -> list[Random]:
+            return [undefined[cell] for cell in _cells_read(draw) if cell in undefined]
+
+        while undefined:
+            turned = (
+                (draw, _solved_for(draw, *open_cells) if open_cells else (draw, 0.0))
+                for draw in waiting
+                if len(open_cells := needs(draw)) < 2 and lawless.issuperset(open_cells)
+            )
+            if not (found := next(((old, *new) for old, new in turned if new), None)):
+                name = next(node.name for node in undefined.values() if node in lawless)
+                raise NotLinear(f"{name} has no distribution, and no square of a step settles it")
+            old, draw, log_weight = found
+            waiting.remove(old)
+            self._draws.append(draw)
+            if log_weight:
+                self._weights.append((draw.term, constant(log_weight)))
+            undefined = {cell: n for cell, n in undefined.items() if n not in draw.targets}
+        self._draws += waiting
 
     @cached_property
     def settings(self) -> Ints:
@@ -193,18 +224,48 @@ class Transition:
             value, faults = rows.attempt(expression)
             counts = total > -np.inf
             if term.optional and term.target:
-                counts = counts & _present(term.target, frames)[:, None]
+                counts = counts & _present(term, term.target, frames)[:, None]
             if faults is not None and (fault := rows.first_fault(np.where(counts, faults, 0))):
                 raise fault[1]
             total = total + np.where(counts, value, 0.0)
         return total
 
 
-def _present(target: Expr, frames: Floats) -> Array:
+def _is_fixed(node: Expr) -> bool:
+    return not (node.free or node.random)
+
+
+def _cells_read(draw: _Draw) -> set[int]:
+    """All that its statement reads, unless its mean says just which."""
+    elements = [term.element for term in draw.mean.terms]
+    if not all(map(_is_fixed, elements)):
+        return {node.first for node, _ in draw.term.reads}
+    return {int(value_of(element)) for element in elements}
+
+
+def _solved_for(draw: _Draw, cell: Random) -> tuple[_Draw, float] | None:
+    """A reading of 0 as a draw of one of its cells, and the log of the change of scale."""
+    terms = draw.mean.terms
+    own = [t for t in terms if not _is_fixed(t.element) or value_of(t.element) == cell.first]
+    if draw.targets != [READS_ZERO] or len(own) != 1 or own[0].plate:
+        return None
+    if not (_is_fixed(own[0].element) and _is_fixed(own[0].coefficient)):
+        return None
+    if not (slope := float(value_of(own[0].coefficient))):
+        return None
+    rest = Form(draw.mean.offset, tuple(term for term in terms if term is not own[0]))
+    mean = rest.scaled(lambda part: part / -slope)
+    return _Draw(draw.term, [cell], [], mean, draw.spread / abs(slope)), -math.log(abs(slope))
+
+
+def _present(term: Term, target: Expr, frames: Floats) -> Array:
     columns = [np.r_[feed.columns] for feed in target.free if isinstance(feed, Feed)]
     if not target.shape:
         columns = [np.array([_place_of(target)])]
-    return np.asarray(~np.isnan(frames[:, np.concatenate(columns)]).any(axis=1))
+    seen = ~np.isnan(frames[:, np.concatenate(columns)])
+    if (seen.any(axis=1) & ~seen.all(axis=1)).any():
+        raise term.partly_missing()
+    return np.asarray(seen.all(axis=1))
 
 
 def _place_of(target: Expr) -> Random | int:
