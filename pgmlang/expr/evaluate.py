@@ -298,7 +298,24 @@ class Rows:
         faults = None if faults is None else unfold(faults).max(axis=1, initial=0)
         return np.moveaxis(unfold(value), 1, self.rank), faults
 
+    def _along_one_axis(self, node: Expr) -> Outcome:
+        """The node's outcome, found in a row for each place on the batch axes."""
+        symbols = list(node.free)
+        grids = np.broadcast_arrays(*(self._visit(symbol)[0] for symbol in symbols))
+        flat = Rows(dict(zip(symbols, map(np.ravel, grids), strict=True)), grids[0].size)
+        flat._causes = self._causes
+        value, faults = flat._visit(node)
+        batch = grids[0].shape
+        faults = None if faults is None else faults.reshape(batch)
+        return value.reshape(*batch, *node.shape), faults
+
     def _reduce(self, node: Reduce) -> Outcome:
+        if self.rank > 1 and any(
+            set(self._visit(symbol)[0].shape[1:]) != {1}
+            for limit in node.children[1:]
+            for symbol in limit.free & node.free
+        ):
+            return self._along_one_axis(node)  # only the first can hold rows of unequal length
         inner = self.expand(node.plate)
         assert inner.parent_rows is not None
         value, faults = inner._visit(node.body)

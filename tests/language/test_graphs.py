@@ -1,5 +1,6 @@
 """The variables that a model declares, where no algorithm is needed to see them."""
 
+import numpy as np
 import pytest
 
 import pgmlang
@@ -63,3 +64,10 @@ def test_a_later_query_counts_as_reading_data(tmp_path):
         pgmlang.load(path)
     query = "expect(prize * coin)"
     assert pgmlang.load(path, queries=[query]).query(query).value == pytest.approx(5)
+
+
+def test_a_plate_may_sum_ragged_rows_of_data():
+    text = """data rows[N, *]: real = [[1, 2], [], [4]]
+    a ~ Bernoulli(0.5)
+    for i in 0..<N, j in 1..2 { energy a * sum(rows[i]) / (7 * j) }"""
+    assert pgmlang.loads(text).query("expect(a)").value == pytest.approx(1 / (1 + np.exp(1.5)))
