@@ -33,6 +33,9 @@ def main() -> None:
     parser.add_argument(
         "--only", default="", metavar="A,B", help="the names of the networks to use"
     )
+    parser.add_argument(
+        "--updates", type=int, default=Inputs.updates, metavar="N", help="the length of a stream"
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in known]:
         parser.error(f"no benchmark is called {unknown[0]}; there are {', '.join(known)}")
@@ -42,7 +45,8 @@ def main() -> None:
     policy.mode = "compiled"  # as in any process that has done a second's work
     print(HEADER)
     with tempfile.TemporaryDirectory() as scratch:
-        inputs = Inputs(arguments.networks, Path(scratch), arguments.only.replace(",", " ").split())
+        only = arguments.only.replace(",", " ").split()
+        inputs = Inputs(arguments.networks, Path(scratch), only, arguments.updates)
         for name in arguments.rows or known:
             try:
                 for row in known[name](inputs):

@@ -39,6 +39,7 @@ class Inputs:
     folders: Sequence[Path]
     scratch: Path  # for any file that a benchmark writes
     only: Sequence[str] = ()
+    updates: int = 100_000  # of the longest streams
 
     @cached_property
     def networks(self) -> list[NetworkFile]:
