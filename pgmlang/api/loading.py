@@ -8,7 +8,7 @@ from typing import Any
 
 from pgmlang.api.model import Model, with_inputs
 from pgmlang.base.errors import Error, ModelError
-from pgmlang.base.files import format_suffix, read_text
+from pgmlang.base.files import MAX_MODEL_MEGABYTES, format_suffix, opened, read_text
 from pgmlang.base.source import Source
 from pgmlang.formats import networks
 from pgmlang.formats.data import Sources
@@ -28,10 +28,10 @@ def load(path: str | PathLike[str], data: Any = None, queries: Sequence[str] = (
     if format_suffix(file) in networks.SUFFIXES:
         return network_model(networks.read_graph(file), with_inputs(data, Sources()))
     if format_suffix(file) != ".pgm":
-        read_text(file)
-        endings = ", ".join([".pgm", *networks.SUFFIXES])
-        raise ModelError(f"cannot tell the format of {file}", hint=f"the endings are {endings}")
-    source = Source(str(file), read_text(file))
+        hint = f"the endings are {', '.join(['.pgm', *networks.SUFFIXES])}"
+        with opened(file):  # that there is no such file is the better message
+            raise ModelError(f"cannot tell the format of {file}", hint=hint)
+    source = Source(str(file), read_text(file, MAX_MODEL_MEGABYTES))
     return _compiled(source, file.parent, queries, with_inputs(data, Sources()))
 
 

@@ -24,7 +24,14 @@ from pgmlang.views.chain import Block, Feed
 if TYPE_CHECKING:
     from pgmlang.api.model import Model
 
+MAX_FORECAST = 100_000
 _PLAIN_NUMBERS = (float, np.float64, int)
+
+
+def check_forecast(steps: int) -> None:
+    if not isinstance(steps, int | np.integer) or not 1 <= steps <= MAX_FORECAST:
+        allowed = f"at least 1 and at most {MAX_FORECAST:,}"
+        raise OptionError(f"a forecast takes a whole number of steps, {allowed}, not {steps!r}")
 
 
 class Stream:
@@ -92,10 +99,7 @@ class Stream:
 
         Each input has a value for each of those steps.
         """
-        if not isinstance(steps, int | np.integer) or steps < 1:
-            raise OptionError(
-                f"a forecast takes a whole number of steps, at least 1, not {steps!r}"
-            )
+        check_forecast(steps)
         inputs = {**(inputs or {}), **more}
         for name, values in inputs.items():
             if not hasattr(values, "__len__") or len(values) != steps:

@@ -1,10 +1,13 @@
 """Every error that a user can cause."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pgmlang.base.source import Span
+
+_LONG_LINE = r"(?m)^(.{400}).{100,}(.{300})$"  # as when a message quotes a runaway name
 
 
 class Error(Exception):
@@ -29,7 +32,7 @@ class Error(Exception):
             lines = [f"{self.span}:{self.span.column}: {self.message}", self.span.excerpt()]
         if self.hint:
             lines.append(f"  hint: {self.hint}")
-        return "\n".join(lines)
+        return re.sub(_LONG_LINE, r"\1...\2", "\n".join(lines))
 
 
 class ModelError(Error):

@@ -12,7 +12,8 @@ from typing import BinaryIO, cast
 
 from pgmlang.base.errors import DataError
 
-MAX_FILE_BYTES = 1 << 29
+MAX_FILE_MEGABYTES = 512
+MAX_MODEL_MEGABYTES = 64  # of a .pgm file, whose every statement becomes objects
 
 
 def format_suffix(path: Path) -> str:
@@ -21,9 +22,12 @@ def format_suffix(path: Path) -> str:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[BinaryIO]:
-    """A file to read, unpacked if its name ends in `.gz`."""
+def opened(path: Path, contents: bytes | None = None) -> Iterator[BinaryIO]:
+    """A file to read, unpacked if its name ends in `.gz`, or its `contents` if they are at hand."""
     try:
+        if contents is not None:
+            yield io.BytesIO(contents)
+            return
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield cast(BinaryIO, file)
     except UnicodeError:
@@ -32,20 +36,22 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         raise DataError(f"cannot read {path}: {_cause(error)}") from None
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, megabytes: int = MAX_FILE_MEGABYTES) -> bytes:
     with opened(path) as file:
-        contents = b"".join(
-            islice(iter(lambda: file.read(1 << 20), b""), 1 + (MAX_FILE_BYTES >> 20))
-        )
-    if len(contents) > MAX_FILE_BYTES:
-        raise DataError(f"{path} holds more than the limit of {MAX_FILE_BYTES >> 20} MB")
-    return contents
+        pieces = list(islice(iter(lambda: file.read(1 << 20), b""), megabytes + 1))
+    if len(pieces) > megabytes:
+        raise DataError(f"{path} holds more than the limit of {megabytes} MB")
+    return b"".join(pieces)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, megabytes: int = MAX_FILE_MEGABYTES) -> str:
     """A UTF-8 file's text, with every line ending in a plain line feed."""
+    return text_of(read_bytes(path, megabytes), path)
+
+
+def text_of(contents: bytes, path: Path) -> str:
     try:
-        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
+        return io.TextIOWrapper(io.BytesIO(contents), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise DataError(f"{path}:{line}: this is not UTF-8 text", hint="save it as UTF-8") from None
@@ -93,8 +99,22 @@ def _cause(error: Exception) -> str:
 def write_bytes(path: Path, contents: bytes) -> None:
     """Write a whole file atomically, packed if its name ends in `.gz`."""
     if path.suffix.lower() == ".gz":
-        import gzip
-
         contents = gzip.compress(contents, compresslevel=6, mtime=0)
     with atomic_output(path) as file:
         file.write(contents)
+
+
+def read_checked(path: Path, seed: int) -> bytes | None:
+    """What `write_checked` kept with this seed, unless it is absent or damaged."""
+    with suppress(OSError, ValueError):
+        checksum, _, contents = path.read_bytes().partition(b"\n")
+        if int(checksum) == zlib.crc32(contents, seed):
+            return contents
+    return None
+
+
+def write_checked(path: Path, seed: int, contents: bytes) -> None:
+    """Keep something for later runs, if the disk allows."""
+    with suppress(OSError, DataError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_bytes(path, b"%d\n%s" % (zlib.crc32(contents, seed), contents))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.api.loading import load
-from pgmlang.api.stream import Stream
+from pgmlang.api.stream import Stream, check_forecast
 from pgmlang.base.errors import DataError, Error, OptionError, listing, near_miss
 from pgmlang.cli import console
 from pgmlang.cli.job import Options, sources_of, split_assignment
@@ -26,6 +26,7 @@ def run(options: Options, ahead: int | None) -> int:
     """Filter the rows of standard input, and return the exit status."""
     if len(options.queries) > 1:
         raise OptionError("a stream answers one query", hint="filter takes several targets")
+    check_forecast(ahead or 1)
     console.announce_compiling()
     model = load(options.model, sources_of(options.data, options.settings), options.queries)
     given = dict(split_assignment(text, "--given", ()) for text in options.given)

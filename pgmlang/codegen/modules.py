@@ -11,6 +11,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +22,8 @@ import numpy as np
 from pgmlang.base.errors import DataError
 from pgmlang.base.files import atomic_output, cache_folder
 from pgmlang.base.kernel import Kernel, kernel, kernel_with, policy
+
+MAX_MODULES = 2000  # on disk, at about 80 kB each
 
 _ALWAYS = {"np": np, "math": math, "kernel": kernel, "kernel_with": kernel_with}
 _lock = threading.RLock()
@@ -93,9 +96,22 @@ def _kept(name: str, source: bytes) -> Path | None:
         if not path.is_file() or path.read_bytes() != source:
             with atomic_output(path) as file:
                 file.write(source)
+            _prune(path.parent)
     except (OSError, DataError):
         return None
     return path
+
+
+def _prune(folder: Path) -> None:
+    """Past the limit, drop the oldest quarter of the modules, and their machine code."""
+    sources = list(folder.glob("pgmlang_*.py"))
+    if len(sources) > MAX_MODULES:
+        with suppress(OSError):  # another process is at the same job
+            sources.sort(key=lambda source: source.stat().st_mtime_ns, reverse=True)
+            kept = {source.stem for source in sources[: MAX_MODULES * 3 // 4]}
+            for path in list(folder.rglob("pgmlang_*")):
+                if path.name.partition(".")[0] not in kept:
+                    path.unlink(missing_ok=True)
 
 
 def _private(folder: Path) -> bool:

@@ -53,6 +53,7 @@ def affine(node: Expr) -> Affine | None:
 
 Box = dict[Symbol, range]  # in the order of the loops
 
+MAX_BOX_LOOPS = 16  # each takes an axis, of NumPy's 64
 # For `form <comparison> 0`, the least and the most that the form may be.
 _LIMITS = {"lt": (None, -1), "le": (None, 0), "eq": (0, 0), "ge": (0, None), "gt": (1, None)}
 
@@ -70,7 +71,7 @@ def box_of(plate: Plate) -> Box | None:
             box[clause.symbol] = range(start.offset, stop.offset)
         elif not _narrow(box, clause.condition):
             return None
-    return box
+    return box if len(box) <= MAX_BOX_LOOPS else None
 
 
 def _narrow(box: Box, condition: Expr) -> bool:

@@ -86,6 +86,7 @@ class Rows:
 
     def expand(self, plate: Plate) -> "Rows":
         """The rows of `plate` within each of these, in order; `parent_rows` says within which."""
+        _refuse_long_box(plate, self.count)
         rows = self.take(np.arange(self.count))
         for clause in plate:
             assert rows.parent_rows is not None
@@ -402,4 +403,15 @@ def _may_overflow(name: str, arguments: Sequence[Array]) -> bool:
 def _refuse_long(loop: Loop, rows: float) -> None:
     if rows > MAX_ROWS:
         subject = f"the loop over {loop.symbol.name}" if loop.symbol.name else "an array"
-        raise ModelError(f"{subject} has {rows:.3g} rows in all; the limit is {MAX_ROWS:,}")
+        raise ModelError(f"{subject} has {rows:,.0f} rows in all; the limit is {MAX_ROWS:,}")
+
+
+def _refuse_long_box(plate: Plate, rows: float) -> None:
+    """Leading loops with constant ends need not be expanded to be counted."""
+    for loop in plate:
+        match loop:
+            case Loop(start=Constant(value=start), stop=Constant(value=stop)):
+                rows *= max(float(stop - start), 0)
+                _refuse_long(loop, rows)
+            case _:
+                return

@@ -267,7 +267,9 @@ def combine_answers(answers: Sequence[Answer], merge: Callable[[list[Any]], Any]
                 return replace(first, **arrays)
             return Marginal(first.axes, first.states, **arrays)
         if isinstance(first, Mapping):
-            return {key: merged([part[key] for part in parts]) for key in first}
+            # Different algorithms may have answered, and only some give quantiles.
+            shared = (key for key in first if all(key in part for part in parts))
+            return {key: merged([part[key] for part in parts]) for key in shared}
         return None if any(part is None for part in parts) else merge(parts)
 
     whole = ("quality", "converged", "diagnostics", "name", "query", "algorithms")

@@ -57,6 +57,8 @@ class Domain:
             return np.array(self.states, object)[numbers.astype(np.int64).ravel()].reshape(
                 numbers.shape
             )
+        if self.kind == "int" and np.abs(numbers).max(initial=0) >= 2.0**63:
+            return numbers  # a draw that no 64-bit integer holds
         return numbers.astype(DTYPES[self.number_kind])
 
 

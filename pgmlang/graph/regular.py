@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from pgmlang.expr.affine import Box, affine, box_of, box_rows
+from pgmlang.expr.affine import MAX_BOX_LOOPS, Box, affine, box_of, box_rows
 from pgmlang.expr.build import loop_over
 from pgmlang.expr.evaluate import MAX_ROWS
 from pgmlang.expr.nodes import Build, Check, Constant, Expr, Gather, Random, Reduce
@@ -19,7 +19,8 @@ def plainly_sound(family: Family) -> bool:
 
 
 def _sound(root: Expr, box: Box) -> bool:
-    if math.prod(max(steps.stop - steps.start, 0) for steps in box.values()) > MAX_ROWS:
+    lengths = [max(steps.stop - steps.start, 0) for steps in box.values()]
+    if len(lengths) > MAX_BOX_LOOPS or math.prod(lengths) > MAX_ROWS:
         return False
     rows, pending, seen = box_rows(box), [root], {root}
     while pending:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pgmlang.base.errors import Error, ModelError, listing, near_miss
 from pgmlang.base.files import read_text, shipped
 from pgmlang.base.source import Source
-from pgmlang.semantics.lazy import Lazy
+from pgmlang.semantics.lazy import TERMS_PER_CHARACTER, Lazy
 from pgmlang.semantics.scope import Knowledge, Module, Scope
 from pgmlang.semantics.values import Meaning
 from pgmlang.syntax import tree
@@ -36,7 +36,7 @@ class Importer:
         """The scope for a file's own names, within what it imports."""
         file = parse_file(source)
         self._known.states |= file.states
-        self._known.work.allowance += len(file.names)
+        self._known.work.allowance += TERMS_PER_CHARACTER * len(source.text)
         library = Scope(self._known, Module(file, folder))
         library.may_be_hidden = True
         own_files = library.child()

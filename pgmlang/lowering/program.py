@@ -193,7 +193,7 @@ class Program:
     def _open_body(self, line: Line) -> Block:
         statement, outer = line.statement, line.block
         assert isinstance(statement, tree.For)
-        plate, scope, _ = open_head(statement.head, outer.scope)
+        plate, scope, _ = open_head(statement.head, outer.scope, line.plate)
         return self._declare(Block(statement.body, scope, line.plate + plate, outer, outer.prefix))
 
     def target(self, line: Line) -> tuple[Plate, Value]:

@@ -14,8 +14,9 @@ from pgmlang.lowering.literals import plain_atom, using_of
 from pgmlang.lowering.namespace import Namespace
 from pgmlang.semantics.expressions import BUILT_IN_NAMES
 from pgmlang.semantics.labels import as_number
-from pgmlang.semantics.lazy import each
+from pgmlang.semantics.lazy import TERMS_PER_CHARACTER, each
 from pgmlang.semantics.scope import MAX_HINTS, Knowledge, Module, Scope
+from pgmlang.semantics.series import check_size
 from pgmlang.semantics.values import Meaning, Value
 from pgmlang.syntax import tree
 from pgmlang.syntax.parser import parse_expression, parse_query, single_line
@@ -42,11 +43,17 @@ class QueryReader:
         variable = self._names.graph.by_name.get(name.text)
         return self._known.reading(variable, name.span) if variable else None
 
+    def _start(self, text: str) -> None:
+        """Each text has allowances of its own, however many came before."""
+        self._known.work.terms = -TERMS_PER_CHARACTER * len(text)
+        self._known.hints_left = MAX_HINTS
+
     def query_of_text(self, text: str) -> Query:
-        self._known.work.expansions, self._known.hints_left = 0, MAX_HINTS
+        self._start(text)
         return self.query(parse_query(Source("<query>", text)), self._empty)
 
     def target_of_text(self, text: str) -> Target:
+        self._start(text)
         node = parse_expression(Source("<target>", text))
         findings = Findings(self._names, self.scope_within(self._file_scope, self._empty))
         return findings.target(node, findings.value(node))
@@ -90,6 +97,9 @@ class QueryReader:
         for position, target in enumerate(targets):
             if any(target.name == other.name for other in targets[:position]):
                 raise ModelError(f"{target.name} is a target twice", arguments[position].span)
+        if word == "joint":
+            count = sum(target.elements.size for target in targets)
+            check_size(count**2, "a matrix over the elements of this joint", call.span)
         return {**fields, "targets": tuple(targets)}
 
     def _target(self, node: tree.Node, findings: Findings) -> Target:

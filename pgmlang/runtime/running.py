@@ -6,9 +6,12 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+
+import numpy as np
 
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import NotApplicable, NotConverged
@@ -125,11 +128,10 @@ def execute(plan: Plan, numbers: Floats, run: Run) -> Answer:
     step, query = plan.step, plan.problem.query
     compute = step.run if numbers.ndim == 1 else step.run_rows
     try:
-        if step.estimate.seconds < _WORTH_LIMITING_BLAS:
+        brief = step.estimate.seconds < _WORTH_LIMITING_BLAS
+        # A square that overflows is a weight of zero, which the step itself reports.
+        with nullcontext() if brief else single_threaded_blas(), np.errstate(over="ignore"):
             answer = compute(numbers, run)
-        else:
-            with single_threaded_blas():
-                answer = compute(numbers, run)
     except OutOfTime:
         limit = show_seconds(run.budget.seconds or 0)
         message = f"{plan.algorithm} did not finish {query.text} in {limit}"

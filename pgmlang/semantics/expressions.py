@@ -14,11 +14,11 @@ from pgmlang.semantics import branching, dists, indexing, operators
 from pgmlang.semantics.functions import CONSTANTS, FUNCTIONS, call_built_in
 from pgmlang.semantics.labels import as_condition, as_integer, as_number, word
 from pgmlang.semantics.laws import tail_probability
-from pgmlang.semantics.lazy import MAX_DEPTH, each
+from pgmlang.semantics.lazy import MAX_DEPTH, TERMS_PER_SUBMODEL, each
 from pgmlang.semantics.scope import Scope
 from pgmlang.semantics.series import array_of, as_array, as_scalar, as_series, as_value
 from pgmlang.semantics.static import fixed_integer, is_fixed, structural
-from pgmlang.semantics.types import BUILT_IN_TYPES, listed_domain, state_of, type_of
+from pgmlang.semantics.types import BUILT_IN_TYPES, MAX_AXES, listed_domain, state_of, type_of
 from pgmlang.semantics.values import (
     Closure,
     Interval,
@@ -40,6 +40,7 @@ BUILT_IN_NAMES = (*_CALLABLE, *CONSTANTS, *BUILT_IN_TYPES, "likelihood")
 def meaning_of(node: tree.Node, scope: Scope) -> Meaning:
     work = scope.known.work
     work.depth += 1
+    work.terms += 1
     try:
         if work.depth > MAX_DEPTH:
             raise work.too_deep(node.span)
@@ -50,6 +51,8 @@ def meaning_of(node: tree.Node, scope: Scope) -> Meaning:
         work.depth -= 1
     if isinstance(meaning, Value) and meaning.expr.depth > MAX_DEPTH:
         raise work.too_deep(node.span)
+    if isinstance(meaning, Value) and len(meaning.axes) > MAX_AXES:
+        raise ModelError(f"this has more axes than the limit of {MAX_AXES}", node.span)
     return meaning
 
 
@@ -224,8 +227,10 @@ def _pattern_member(node: tree.Node, subject: Value, scope: Scope) -> State | ra
     return range(start, stop)
 
 
-def open_head(head: Sequence[tree.Clause], scope: Scope) -> tuple[Plate, Scope, Axis | None]:
-    """The plate of a `for`, the scope within it, and its axis if it has just one."""
+def open_head(
+    head: Sequence[tree.Clause], scope: Scope, outer: Plate = ()
+) -> tuple[Plate, Scope, Axis | None]:
+    """The plate of a `for` inside `outer`, the scope within it, and its axis if it has just one."""
     known, inner = scope.known, scope.child()
     plate: list[Clause] = []
     for clause in head:
@@ -239,6 +244,8 @@ def open_head(head: Sequence[tree.Clause], scope: Scope) -> tuple[Plate, Scope, 
             values = Interval(span, next(ends), next(ends), values.size_name)
         series = as_series(values, clause.name.text)
         plate += series.plate
+        if sum(isinstance(part, Loop) for part in (*outer, *plate)) > MAX_AXES:
+            raise ModelError(f"loops are nested more than {MAX_AXES} deep", clause.name.span)
         if series.axis and isinstance(loop := series.plate[0], Loop):
             known.loop_axes[loop.symbol] = series.axis
         inner.bind(clause.name, series.item)
@@ -271,7 +278,8 @@ def enter(closure: Closure, node: tree.Call, scope: Scope) -> Scope:
     definition = closure.definition
     names = [[parameter.text] for parameter in definition.parameters]
     given = dists.by_parameter(definition.name.text, names, *arguments_of(node, scope), node.span)
-    scope.known.work.expand(definition.name.span)
+    scope.known.work.terms += TERMS_PER_SUBMODEL * isinstance(definition, tree.Submodel)
+    scope.known.work.check_expansion(definition.name.span)
     closure.scope.read.add(definition.name.text)
     inner = closure.scope.child()
     for parameter, (_, argument) in zip(definition.parameters, given, strict=True):

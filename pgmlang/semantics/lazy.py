@@ -10,7 +10,9 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 MAX_DEPTH = 150
-MAX_EXPANSIONS = 20_000
+MAX_TERMS = 100_000
+TERMS_PER_CHARACTER = 20
+TERMS_PER_SUBMODEL = 10  # what its block and its variables cost, beside its expressions
 _POSTPONE_DEPTH = 30
 
 
@@ -32,17 +34,14 @@ class Work:
     def __init__(self) -> None:
         self.active: list[Lazy[Any]] = []
         self.depth = 0
-        self.expansions = 0
-        self.allowance = (
-            MAX_EXPANSIONS  # grows with the text, which may make that many calls itself
-        )
+        self.terms = 0  # read so far, a function's at each of its calls
+        self.allowance = MAX_TERMS  # grows with the text
         self.guessing = 0  # while above 0 a circle is a failed attempt, and is not remembered
 
-    def expand(self, span: Span) -> None:
-        """Count one call of a function or a submodel."""
-        self.expansions += 1
-        if self.expansions > self.allowance:
-            message = f"functions and submodels expand to more than {MAX_EXPANSIONS:,} calls"
+    def check_expansion(self, span: Span) -> None:
+        """Allow one more call of a function or a submodel."""
+        if self.terms > self.allowance:
+            message = f"functions and submodels expand past the limit of {self.allowance:,} terms"
             raise Halt(message, span, "use a plate or a comprehension in place of recursion")
 
     def too_deep(self, span: Span) -> Halt:

@@ -199,6 +199,7 @@ def array_of(items: Sequence[Value], span: Span) -> Value:
         if item.expr.shape != items[0].expr.shape:
             shapes = f"{show_axes(item.axes)}, but the first has {show_axes(items[0].axes)}"
             raise ModelError(f"this item has {shapes}", item.span)
+    check_size(len(items) * math.prod(items[0].expr.shape), "this array", span)
     items = unify(items)
     axes = (Axis(len(items)), *common_axes([item.axes for item in items], span))
     return items[0].over(stack([item.expr for item in items]), axes).at(span)

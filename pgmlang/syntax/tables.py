@@ -6,12 +6,10 @@ folder that others can write to cannot make us run their code.
 
 import json
 import zlib
-from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from pgmlang.base.errors import DataError
-from pgmlang.base.files import atomic_output, cache_folder, shipped
+from pgmlang.base.files import cache_folder, read_checked, shipped, write_checked
 
 STARTS = ("file", "query", "algorithm", "expression")
 SPLICE = "splice"  # the action of a rule whose parts join those of the rule around it
@@ -33,16 +31,10 @@ def tables() -> Tables:
     grammar = (shipped("grammar") / "pgm.lark").read_bytes()
     seed = zlib.crc32(grammar + _LAYOUT)
     path = cache_folder() / f"grammar-{seed:08x}.json"
-    with suppress(OSError, ValueError, TypeError):
-        checksum, _, kept = path.read_bytes().partition(b"\n")
-        if int(checksum) == zlib.crc32(kept, seed):
-            return Tables(*json.loads(kept))
+    if kept := read_checked(path, seed):
+        return Tables(*json.loads(kept))
     made = _make_tables(grammar.decode())
-    kept = json.dumps(made, separators=(",", ":")).encode()
-    with suppress(OSError, DataError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_output(path) as file:
-            file.write(b"%d\n%s" % (zlib.crc32(kept, seed), kept))
+    write_checked(path, seed, json.dumps(made, separators=(",", ":")).encode())
     return made
 
 

@@ -1,6 +1,9 @@
+import os
+
 import pytest
 
 from pgmlang.base.kernel import kernel
+from pgmlang.codegen import modules
 from pgmlang.codegen.modules import Module
 
 SOURCE = "@kernel\ndef twice(x):\n    return 2 * helper(x)\n"
@@ -57,3 +60,17 @@ def test_a_folder_that_others_can_write_is_not_used(folder, compiled):
     folder.chmod(0o777)
     assert fresh()(3) == 8
     assert not list(folder.iterdir())
+
+
+def test_the_oldest_modules_are_dropped_with_their_machine_code(folder, compiled, monkeypatch):
+    monkeypatch.setattr(modules, "MAX_MODULES", 4)
+    (folder / "__pycache__").mkdir(parents=True)
+    folder.chmod(0o700)
+    for age in range(4):
+        for name in f"pgmlang_age{age}.py", f"__pycache__/pgmlang_age{age}.twice.code":
+            (folder / name).touch()
+            os.utime(folder / name, (1000 - age, 1000 - age))
+    assert fresh()(3) == 8
+    left = sorted(path.name.partition(".")[0] for path in folder.rglob("pgmlang_age*"))
+    assert left == ["pgmlang_age0", "pgmlang_age0", "pgmlang_age1", "pgmlang_age1"]
+    assert len(list(folder.glob("*.py"))) == 3

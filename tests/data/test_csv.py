@@ -94,7 +94,6 @@ def test_values(save, text, domain, expected):
         ('x,y\n1,a\n2,"b\n3,c\n', REAL, ["row 3", "never closed"]),
         ('x,y\n1,"a\n2,"b\n', REAL, ["row 2", "closing quote"]),
         ("Title\n\nx,y\n1,a\n\ntwo,b\n", REAL, ["row 6, column 'x'", "'two' is not a number"]),
-        ("x\n1\n2\n\n", REAL, ["row 4", "blank line", "NA"]),
         ("x\n1.5\n", INT, ["row 2", "integer"]),
         ("x\n7\n", Domain("integers", range(1, 7)), ["1..6"]),
         ("x\n0\n", Domain("positive"), ["positive"]),
@@ -196,3 +195,10 @@ def test_written_labels_are_never_formulas():
     [cells] = csv.reader(io.StringIO(csv_lines([row]).decode()))
     assert cells[:7] == ["'=1+1", "'+A1", "'-x", "'@a", "' =b", "a;'=c", "\t'=d"]
     assert cells[7:] == ["-1.5", "-2.0", "a-b", "", "true"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "more"), [("\n\n", []), ("\r\n", []), ("NA\n\n", [None]), ('""\n', [None])]
+)
+def test_blank_lines_at_the_end_of_one_column_are_nothing(save, ending, more):
+    assert columns(save(f"x\n1\n\n2\n{ending}"), {"x": REAL}) == {"x": [1, None, 2, *more]}

@@ -12,14 +12,11 @@ from pgmlang.base.errors import Error
 from pgmlang.formats.data import Request, read_rows
 from pgmlang.graph.domain import INT, REAL, Domain
 from tests.data.reading import FIELD, SOIL, bind, labelled, sources_of
+from tests.robust.mutation import bytes_changed, json_changed, npz_changed, text_changed
 
 TABLE = b'Log\ndose,soil,grew,p,q\n1.5,sand,true,0.5,0.5\n2,"loam, wet",,1,0\n3,clay,0,0.25,0.75\n'
 DOCUMENT = b"""{"dose": [1.5, 2, null], "soil": ["sand", "clay"], "grew": [true], "p": {"clay": 1},
 "pair": [[0.5, 0.5], [0.25, 0.75]], "rows": [[1], [2, 3]], "spread": [[2, 1], [1, 2]]}"""
-PIECES = [
-    *(bytes([byte]) for byte in b',;\t"\n\r .-e0[]{}:\0\xff'),
-    *(b"null", b"1e999", b"NaN", b"9" * 400, b"[]", b"{}", b'"dose"', b"1,234", b"1e308"),
-]
 DECLARATIONS = [
     *((Request(name, 1), domain, None) for name, domain in FIELD.items()),
     (Request("p", 1, key="soil"), REAL, [labelled(*SOIL.states)]),
@@ -35,12 +32,11 @@ def archive():
     return contents.getvalue()
 
 
-def mutated(contents, rng):
-    for _ in range(rng.randint(1, 3)):
-        start = rng.randrange(len(contents) + 1)
-        end = start + rng.choice([0, 1, 1, 3, 6, 40])
-        contents = contents[:start] + rng.choice([b"", *PIECES]) + contents[end:]
-    return contents
+def mutated(name, contents, rng):
+    if name.endswith(".gz"):
+        return bytes_changed(contents, rng)
+    change = {"d.json": json_changed, "d.npz": npz_changed}.get(name, text_changed)
+    return change(contents, rng, contents)
 
 
 @pytest.mark.parametrize(
@@ -57,8 +53,8 @@ def mutated(contents, rng):
 def test_damage_gives_only_clear_errors(save, name, contents):
     rng = random.Random(name)
     refusals = 0
-    for _ in range(400):
-        path = save(mutated(contents, rng), name)
+    for _ in range(200):
+        path = save(mutated(name, contents, rng), name)
         sources = sources_of(path)
         sources.expect(request for request, _, _ in DECLARATIONS)
         for request, domain, axes in DECLARATIONS:

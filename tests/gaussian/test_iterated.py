@@ -91,7 +91,9 @@ def test_draws_vary_together_as_they_should(plain):
     assert apart.sum(axis=1).var() == pytest.approx(covariance.sum(), rel=0.45)
 
 
-@pytest.mark.parametrize("instead", ["y ~ Normal(0, noise)", "for i in 0..<N { energy -(x[i] - y[i])^2 / noise }"])
+@pytest.mark.parametrize(
+    "instead", ["y ~ Normal(0, noise)", "for i in 0..<N { energy -(x[i] - y[i])^2 / noise }"]
+)
 def test_a_field_that_nothing_pins_down_is_refused(plain, instead):
     with pytest.raises(ModelError, match="nothing pins down x"):
         ask(plain[0], "map(x)", FIELD.replace("y ~ Normal(x, noise)", instead))

@@ -35,7 +35,7 @@ def test_a_long_chain_written_backwards():
         ("factor " + "-" * 10_000 + "1", "nested too deeply"),
         ("factor [1]" + "[0]" * 1000, "levels deep"),
         (COIN + "factor a" + " / 2 * 3" * 500, "levels deep"),
-        ("def f(n) = if n == 0 then 1 else f(n - 1) + f(n - 1)\nfactor f(30)", "20,000 calls"),
+        ("def f(n) = if n == 0 then 1 else f(n - 1) + f(n - 1)\nfactor f(30)", "expand past"),
         ("model m() { x ~ m()\nreturn x }\ny ~ m()", "nested more than"),
         ("for i in 0..<10 ^ 12 { x ~ Bernoulli(0.5) }", "limit is"),
         ("factor sum(sum(eye(100000)))", "limit is"),

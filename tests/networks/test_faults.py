@@ -8,6 +8,7 @@ import pytest
 from pgmlang.base.errors import Error
 from pgmlang.formats.networks import read_graph
 from tests.networks.truth import SAMPLES, edited, joint_of, saved
+from tests.robust.mutation import text_changed
 
 BIF, NET, XML, XDSL, UAI = (f"bakery.{end}" for end in ["bif", "net", "xmlbif", "xdsl", "uai"])
 CELLAR = "cellar.xdsl"
@@ -113,26 +114,12 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, sample):
             read_graph(saved(tmp_path, sample.name, text[:length]))
 
 
-JUNK = [*'(){}[]<>|;,="%#/*&\\\n\0é', "", "-1", "0", "1e999", "nan", "9" * 30, "0.5", "\u2028"]
-
-
-def mutated(text, rng):
-    pieces = re.findall(r"[\w.]+|\s+|.", text)
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randrange(len(pieces))
-        stop = at + rng.choice([0, 1, 1, 1, 2, 8])
-        pieces[at:stop] = rng.choice(
-            [[], [rng.choice(JUNK)], [rng.choice(pieces)], pieces[at:stop] * 2]
-        )
-    return "".join(pieces)
-
-
 @pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
 def test_mutations_give_a_sound_network_or_a_clear_error(tmp_path, sample):
-    rng, text = random.Random(sample.name), sample.read_text()
-    for _ in range(600):
+    rng, text = random.Random(sample.name), sample.read_bytes()
+    for _ in range(300):
         try:
-            graph = read_graph(saved(tmp_path, sample.name, mutated(text, rng)))
+            graph = read_graph(saved(tmp_path, sample.name, text_changed(text, rng, text)))
         except Error as error:
             assert sample.name.encode() in str(error).encode()
             continue

@@ -2,7 +2,7 @@
 
     python -m tests.robust.fuzz FOLDER [TARGET...] [--seconds 600] [--first 0]
 
-The first input of each distinct failure stays in FOLDER, and the command that replays it is printed.
+The first input of each distinct failure stays in FOLDER; the command that replays it is printed.
 """
 
 import argparse

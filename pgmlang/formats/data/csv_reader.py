@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import TextIO
 
 from pgmlang.base.errors import DataError
 from pgmlang.base.files import format_suffix, opened
@@ -42,9 +43,11 @@ class Block:
 class CsvReader:
     """One pass over a file. `wanted` says which names mark the header."""
 
-    def __init__(self, path: Path, wanted: Callable[[str], bool]) -> None:
+    def __init__(
+        self, path: Path, wanted: Callable[[str], bool], contents: bytes | None = None
+    ) -> None:
         self.path = path
-        lines = chain.from_iterable(map(io.StringIO, _pieces(path)))
+        lines = chain.from_iterable(map(io.StringIO, _pieces(path, contents)))
         head = list(islice(lines, MAX_TITLE_LINES + 1))
         separators = ",;\t| " if format_suffix(path) == ".txt" else ",;\t|"
         header = best_header(head, separators, wanted)
@@ -59,10 +62,11 @@ class CsvReader:
         # No separator shows in one column, where a comma can then only be a decimal mark.
         separator = "\0" if one_column else self.header.separator
         reader = csv.reader(self._lines, delimiter=separator, skipinitialspace=True, strict=True)
+        # There, `""` is how programs write a missing value.
         is_filled: Callable[[list[str]], bool] = bool if one_column else _is_filled
         full_width, width = len(self.header.names), self.header.width
         next_row = self.header.row + 1
-        held: list[int] = []  # empty rows, which count only if a filled one follows
+        held: list[Sequence[int]] = []  # empty rows, which count only if a filled one follows
         while rows := self._next_rows(reader, next_row):
             numbers: Sequence[int] = range(next_row, next_row + len(rows))
             next_row += len(rows)
@@ -74,19 +78,11 @@ class CsvReader:
             while end and not is_filled(rows[end - 1]):
                 end -= 1
             if end:
-                for start in range(0, len(held), _BLOCK_ROWS):
-                    gap = held[start : start + _BLOCK_ROWS]
-                    yield Block([[""] * width] * len(gap), gap)
+                yield from (Block([[""] * width] * len(gap), gap) for gap in held if gap)
                 held = []
                 filled = [row or [""] for row in rows[:end]] if one_column else rows[:end]
                 yield Block(filled, numbers[:end])
-            held.extend(numbers[end:])
-        if one_column and held:
-            raise DataError(
-                f"{self.path}, row {held[0]}: a blank line at the end of a one-column file is "
-                "ambiguous: it may be a missing value or nothing",
-                hint="delete the empty rows, or write NA for a missing value",
-            )
+            held.append(numbers[end:])
 
     def _next_rows(self, reader: Iterator[list[str]], first_row: int) -> list[list[str]]:
         rows: list[list[str]] = []
@@ -166,14 +162,18 @@ def _displaces(later: Header, earlier: Header) -> bool:
     return later.hits > earlier.hits
 
 
-def _pieces(path: Path) -> Iterator[str]:
+def next_line(file: TextIO, origin: str) -> str:
+    line = file.readline(MAX_LINE_CHARACTERS)
+    if len(line) == MAX_LINE_CHARACTERS:
+        raise DataError(f"{origin} has a line over the limit of {MAX_LINE_CHARACTERS:,} characters")
+    return line
+
+
+def _pieces(path: Path, contents: bytes | None) -> Iterator[str]:
     """A UTF-8 file's text in pieces of whole lines."""
-    with opened(path) as raw, io.TextIOWrapper(raw, encoding="utf-8-sig") as file:
+    with opened(path, contents) as raw, io.TextIOWrapper(raw, encoding="utf-8-sig") as file:
         while piece := file.read(1 << 16):
-            rest = file.readline(MAX_LINE_CHARACTERS)
-            if len(rest) == MAX_LINE_CHARACTERS:
-                limit = f"{MAX_LINE_CHARACTERS:,} characters"
-                raise DataError(f"{path} has a line over the limit of {limit}")
+            rest = next_line(file, str(path))
             if "\0" in piece or "\0" in rest:
                 hint = "if it was saved as UTF-16, save it as CSV in UTF-8"
                 raise DataError(f"{path} is not plain text: it holds a NUL byte", hint=hint)

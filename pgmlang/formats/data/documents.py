@@ -11,11 +11,20 @@ import numpy as np
 
 from pgmlang.base.arrays import Array
 from pgmlang.base.errors import DataError
-from pgmlang.base.files import MAX_FILE_BYTES, read_bytes, read_text
+from pgmlang.base.files import MAX_FILE_MEGABYTES, read_bytes, text_of
 from pgmlang.base.source import Source, Span
+from pgmlang.formats.data.cells import check_size
 from pgmlang.formats.data.numerals import quoted
+from pgmlang.graph.variables import MAX_ELEMENTS
 
-_MAX_UNPACKED_BYTES = 2 * MAX_FILE_BYTES
+_MAX_UNPACKED_BYTES = 2 * MAX_FILE_MEGABYTES << 20
+
+
+def with_few_cells(contents: bytes, path: Path, *separators: bytes) -> bytes:
+    """Counting what parts the cells refuses a vast file in a moment; parsing it takes minutes."""
+    if len(contents) > MAX_ELEMENTS:
+        check_size(1 + sum(map(contents.count, separators)), str(path))
+    return contents
 
 
 def read_json(path: Path) -> Any:
@@ -28,7 +37,7 @@ def read_json(path: Path) -> Any:
             raise DataError(f"{path}: the name {quoted(name)} appears twice in one object")
         return members
 
-    text = read_text(path)
+    text = text_of(with_few_cells(read_bytes(path), path, b","), path)
     try:
         return json.loads(text, object_pairs_hook=as_dict)
     except json.JSONDecodeError as error:
@@ -76,5 +85,6 @@ def _read_array(file: Any, file_size: int, origin: str) -> Array:
         raise DataError(f"{origin} holds pickled Python objects, which are never loaded", hint=hint)
     if math.prod(shape) * max(1, dtype.itemsize) > file_size:
         raise DataError(f"{origin} is cut short: it is too small for its shape {list(shape)}")
+    check_size(math.prod(shape), origin)
     file.seek(0)
     return npy.read_array(file, allow_pickle=False)

@@ -1,18 +1,19 @@
 """CSV rows that are taken one by one as they arrive, with no look at those to come."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import TextIO
 
 from pgmlang.base.errors import DataError
-from pgmlang.formats.data.csv_reader import MAX_TITLE_LINES, best_header
+from pgmlang.formats.data.csv_reader import MAX_TITLE_LINES, best_header, next_line
 
 
 class PipedRows:
     """The header is the first line that holds a `wanted` name."""
 
-    def __init__(self, lines: Iterable[str], wanted: Callable[[str], bool], hint: str) -> None:
-        self._lines = enumerate(lines, 1)
+    def __init__(self, file: TextIO, wanted: Callable[[str], bool], hint: str) -> None:
+        self._lines = enumerate(iter(lambda: next_line(file, "the input"), ""), 1)
         for _, line in islice(self._lines, MAX_TITLE_LINES + 1):
             header = best_header([line], ",;\t|", wanted)
             if header and header.hits:

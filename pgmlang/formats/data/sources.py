@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pgmlang.base.errors import DataError, listing, near_miss, raise_all
-from pgmlang.base.files import read_text
+from pgmlang.base.files import MAX_MODEL_MEGABYTES, read_text
 from pgmlang.formats.data.cells import Cells, Request
 from pgmlang.formats.data.numerals import quoted
 from pgmlang.formats.data.tables import NamedValues, Table, read_table, table_of
@@ -43,7 +43,7 @@ class Sources:
     def text(self, path: Path) -> str:
         """An imported file, as it was when it was first read."""
         if path not in self._texts:
-            self._texts[path] = read_text(path)
+            self._texts[path] = read_text(path, MAX_MODEL_MEGABYTES)
         return self._texts[path]
 
     def expect(self, requests: Iterable[Request]) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 
 from pgmlang.base.arrays import starts_of
 from pgmlang.base.errors import DataError, listing, near_miss
-from pgmlang.base.files import MAX_FILE_BYTES, format_suffix
+from pgmlang.base.files import format_suffix, read_bytes
 from pgmlang.formats.data.cells import Cells, Keys, Request, check_size
 from pgmlang.formats.data.csv_reader import Block, CsvReader, Header
-from pgmlang.formats.data.documents import read_json, read_npz
+from pgmlang.formats.data.documents import read_json, read_npz, with_few_cells
 from pgmlang.formats.data.frames import array_of, flat_values, index_of, is_frame, is_series
 from pgmlang.formats.data.nested import cells_of
 from pgmlang.formats.data.numerals import Notation, quoted
@@ -134,13 +134,9 @@ class CsvTable(Table):
         super().__init__(str(path), header.names[: header.width])
         self._pieces: list[list[str]] = []
         self._numbers: list[Sequence[int]] = []
-        characters = 0
         for block in blocks:
             self._pieces.append(list(map("\0".join, zip(*block.rows, strict=True))))
             self._numbers.append(block.numbers)
-            characters += sum(map(len, self._pieces[-1]))
-            if characters > MAX_FILE_BYTES:
-                raise DataError(f"{path} holds more than the limit of {MAX_FILE_BYTES >> 20} MB")
         self.notation.semicolons = header.separator == ";"
         if header.separator != "," and self._pieces:
             proof = re.compile(r"(?:^|\0)-?(?:\d+,(?:\d\d?|\d{4,})|0,\d+)(?:$|\0)").search
@@ -242,8 +238,9 @@ def read_table(path: Path, wanted: Collection[str]) -> Table:
     if suffix not in CSV_SUFFIXES:
         hint = "data files end in .csv, .tsv, .txt, .json or .npz; save a spreadsheet as CSV"
         raise DataError(f"cannot tell how to read {path} from its name", hint=hint)
-    folded = set(map(fold, wanted))
-    reader = CsvReader(path, lambda name: fold(name) in folded)
+    folded, contents = set(map(fold, wanted)), read_bytes(path)
+    reader = CsvReader(path, lambda name: fold(name) in folded, contents)
+    with_few_cells(contents, path, b"\n", reader.header.separator.encode())
     return CsvTable(path, reader.header, reader.blocks() if reader.header.hits else ())
 
 

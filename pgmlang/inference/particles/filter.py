@@ -107,7 +107,6 @@ class ParticleFilter(Filter[Cloud]):
         self.design, self.particles = design, particles
         self._layouts: dict[Slice, Layout] = {}
         self._moves: dict[tuple[Layout | None, Slice], _Move] = {}
-        self._even = np.full(particles, 1 / particles)
         tried = (design.switches(self.layout(kind))[1].shape[1] for kind in self.chain.slices)
         children = design.children if design.online else max(tried)
         # Rows whose length is a power of two would fight over the same lines of the cache.
@@ -116,6 +115,11 @@ class ParticleFilter(Filter[Cloud]):
         self.steps_at_once = max(
             1, int(_WORK_AT_ONCE / (particles + 2000) / (1 + 10 * len(design.parts)))
         )
+
+    @cached_property
+    def _even(self) -> Floats:
+        """Not made while planning, which may yet find that the particles do not fit."""
+        return np.full(self.particles, 1 / self.particles)
 
     def layout(self, kind: Slice) -> Layout:
         if kind not in self._layouts:

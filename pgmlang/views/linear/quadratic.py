@@ -105,7 +105,7 @@ class Collector:
             places = self._places[rows.value(statement.child.terms[0].element)]
             shifts = np.arange(self.copies) * self._unknowns
             self._children.append((numbers, np.where(places < 0, -1, places + shifts)))
-        logs = np.log(np.where(variances > 0, 2 * np.pi * variances, 1.0))
+        logs = np.log(np.where(variances > 0, variances, 0.5 / np.pi)) + np.log(2 * np.pi)
         self.log_scale -= _total(logs, rows.count) / 2
 
     def _unmix(self, mixing: Floats, variances: Floats, count: int) -> None:
