@@ -10,13 +10,14 @@ from pgmlang.base.arrays import Floats, Shape
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.optimisation import proofs
-from pgmlang.inference.optimisation.moves import Descent, Mover
+from pgmlang.inference.optimisation.binary import goers
+from pgmlang.inference.optimisation.moves import Descent
 from pgmlang.inference.optimisation.progress import Best, Job
 from pgmlang.views.pairwise.field import Couplings, Field, FieldBuilder, Indices, capped
 
 _SECONDS_TO_START, _SECONDS_PER_EDGE = 2e-3, 1e-7
 _BYTES_PER_NODE, _BYTES_PER_EDGE = 70, 64
-_BYTES_PER_GUESSED_FLOW = 4
+_BYTES_PER_DIFFUSED_EDGE = 16
 _LAYERED_SLOWDOWN = 20  # paths through the layers of ordered states are long
 _USUAL_CYCLES, _SECONDS_PER_MOVED_EDGE = 4, 2e-8
 _MOST_BYTES_WITH_FLOWS = 1 << 28  # a megapixel image does without them, to stay within 500 MB
@@ -39,7 +40,7 @@ def graph_cut(field: Field, request: Request) -> Job | str:
         nodes, edges = nodes * layers, (edges * _links_per_edge(couplings) + nodes * layers)
     seconds = _SECONDS_PER_EDGE * (nodes + edges) * (_LAYERED_SLOWDOWN if layers > 1 else 1)
     held = _BYTES_PER_NODE * nodes + _BYTES_PER_EDGE * edges * (2 if layers > 1 else 1)
-    held += _BYTES_PER_GUESSED_FLOW * edges
+    held += _BYTES_PER_DIFFUSED_EDGE * edges
 
     def run(best: Best, context: Context) -> None:
         clamped = replace(best.field, couplings=couplings)
@@ -72,15 +73,12 @@ def _submodular(couplings: Couplings) -> tuple[Couplings, Indices] | str:
 
 def _binary_cut(field: Field, reversed_: Indices, context: Context) -> Indices:
     stay, go = reversed_.copy(), reversed_ ^ np.uint32(1)
-    nodes = np.arange(field.count, dtype=np.uint32)
     if len(field.unary) == 1:
         return np.zeros_like(stay)
     if field.unary.max(initial=0) == np.inf:
         held = np.isinf(field.unary).any(axis=0)
         stay[held] = go[held] = field.unary[:, held].argmin(axis=0)
-        nodes = nodes[~held]
-    Mover(field, field.softened(), context).choose_afresh(nodes, stay, go)
-    return go
+    return np.where(goers(field.unary, field.softened(), stay, go, context), go, stay)
 
 
 def _links_per_edge(couplings: Couplings) -> int:

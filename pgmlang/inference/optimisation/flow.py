@@ -21,7 +21,7 @@ _ROOT, _ORPHAN = 0xFFFFFFFF, 0xFFFFFFFE  # in place of the arc to a parent
 _FAR = 1 << 30
 _NEXT, _END, _CLOCK = range(3)
 _STEPS_BETWEEN_CHECKS = 1_000_000
-_PATIENCE = 0.5  # steps of search for each node, before waves are worth their cost
+_PATIENCE, _PATIENCE_GROWTH = 2.0, 1.5  # steps of search for each node, before waves are worth it
 _WAVES = 4
 
 
@@ -40,21 +40,18 @@ class Network(NamedTuple):
     cursor: Ints
 
 
-def network_on(arcs: Arcs) -> Network:
+def network_on(arcs: Arcs, excess: Floats) -> Network:
     count = len(arcs.begin) - 1
     tree, queued = np.zeros((2, count), np.uint8)
     parent, depth, checked, active, orphans = np.empty((5, count + 1), np.uint32)
-    capacity, excess, cursor = np.empty(len(arcs.head)), np.empty(count), np.zeros(3, np.int64)
+    capacity, cursor = np.empty(len(arcs.head)), np.zeros(3, np.int64)
     return Network(capacity, excess, tree, queued, parent, depth, checked, active, orphans, cursor)
 
 
 def cut(arcs: Arcs, network: Network, nodes: Indices, context: Context) -> None:
     """Push all the flow. The nodes whose `tree` is `SOURCE` are then one side of a least cut."""
-    work = 30 * len(nodes)
-    _fill_short_paths.sized(work)(arcs, network, nodes)
-    _plant.sized(work)(arcs, network, nodes)
-    while not _grow.sized(work)(arcs, network, _STEPS_BETWEEN_CHECKS):
-        context.checkpoint()
+    _fill_short_paths.sized(4 * len(nodes))(arcs, network, nodes)
+    _search(arcs, network, nodes, np.inf, context)
 
 
 def finish_cut(arcs: Arcs, network: Network, nodes: Indices, context: Context) -> None:
@@ -63,15 +60,25 @@ def finish_cut(arcs: Arcs, network: Network, nodes: Indices, context: Context) -
     That mostly leaves a few short paths. If not, the excess is thinly spread and has far to go,
     and waves carry it together where the search would take a path for each node.
     """
+    work, patience = 30 * len(nodes), _PATIENCE * len(nodes)
+    while not _search(arcs, network, nodes, patience, context):
+        network.queued[:] = 0
+        for wave in range(_WAVES):
+            context.checkpoint()
+            _wave.sized(work)(arcs, network, nodes, (-1.0) ** wave)
+        _fill_short_paths.sized(work)(arcs, network, nodes)
+        patience *= _PATIENCE_GROWTH
+
+
+def _search(arcs: Arcs, network: Network, nodes: Indices, steps: float, context: Context) -> bool:
+    """Search from fresh trees. False if that takes more than so many steps."""
     work = 30 * len(nodes)
     _plant.sized(work)(arcs, network, nodes)
-    if _grow.sized(work)(arcs, network, int(_PATIENCE * len(nodes))):
-        return
-    network.queued[:] = 0
-    for wave in range(_WAVES):
+    while not _grow.sized(work)(arcs, network, int(min(steps, _STEPS_BETWEEN_CHECKS))):
         context.checkpoint()
-        _wave.sized(work)(arcs, network, nodes, (-1.0) ** wave)
-    cut(arcs, network, nodes, context)
+        if (steps := steps - _STEPS_BETWEEN_CHECKS) <= 0:
+            return False
+    return True
 
 
 @inlined_kernel
@@ -169,7 +176,7 @@ def _grow(arcs: Arcs, network: Network, most_steps: int) -> bool:
         if steps > most_steps:
             return False
         node = network.active[cursor[_NEXT]]
-        side, bridge = tree[node], np.uint32(_ROOT)
+        side, bridge, head = tree[node], np.uint32(_ROOT), node
         steps += 1
         if side != FREE:
             for arc in range(arcs.begin[node], arcs.begin[node + 1]):
@@ -190,6 +197,7 @@ def _grow(arcs: Arcs, network: Network, most_steps: int) -> bool:
             cursor[_NEXT] = cursor[_NEXT] + 1 if cursor[_NEXT] + 1 < len(network.active) else 0
         else:
             cursor[_CLOCK] += 1
+            steps += (as_int(depth[node]) + as_int(depth[head])) // 4  # for the path
             steps += _adopt(arcs, network, _augment(arcs, network, bridge))
     return True
 

@@ -1,10 +1,10 @@
 """Moves by minimum cut: each node chooses between two states, and all choose at once."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgmlang.base.arrays import Floats
 from pgmlang.inference.context import Context
-from pgmlang.inference.optimisation.diffusion import diffused
 from pgmlang.inference.optimisation.flow import (
     FREE,
     SOURCE,
@@ -12,52 +12,31 @@ from pgmlang.inference.optimisation.flow import (
     Network,
     cut,
     even_split,
-    finish_cut,
     network_on,
 )
 from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Edges, Field, Indices, arc_table
 
-_NO_FLOWS: Flows = np.zeros(0, np.float32)
+_Moments = NDArray[np.int32]
 _BLOCK = 64  # states come in patches, and a block with none is passed over by vector instructions
 
 
-class Mover:
-    """A node chooses between its states in `stay` and `go`. Where they agree, it has no choice."""
+class Descent:
+    """Makes the moves that lower the energy of `states`, in place.
 
-    def __init__(self, field: Field, edges: Edges, context: Context) -> None:
-        self.field, self.edges, self.context = field, edges, context
-        self.arcs = field.couplings.arcs
-        self.network = network_on(self.arcs)
-        self.network.excess[:] = 0
-
-    def choose(self, nodes: Indices, stay: Indices, go: Indices, flows: Flows) -> None:
-        """Set both `stay` and `go` to the best choices. `flows` carries over to a similar move."""
-        work, arcs, network = 30 * len(nodes), self.arcs, self.network
-        _pose.sized(work)(
-            self.field.unary, self.edges, arcs, network, nodes, stay, go, flows, _NO_FLOWS
-        )
-        cut(arcs, network, nodes, self.context)
-        _settle.sized(work)(arcs, network, nodes, stay, go, flows)
-
-    def choose_afresh(self, nodes: Indices, stay: Indices, go: Indices) -> None:
-        """As `choose`, when most nodes take part and there is no earlier flow to start from."""
-        work, arcs, network, unary = 30 * len(nodes), self.arcs, self.network, self.field.unary
-        guess = diffused(unary, self.edges, stay, go, network.capacity, self.context)
-        _pose.sized(work)(unary, self.edges, arcs, network, nodes, stay, go, _NO_FLOWS, guess)
-        finish_cut(arcs, network, nodes, self.context)
-        _settle.sized(work)(arcs, network, nodes, stay, go, _NO_FLOWS)
-
-
-class Descent(Mover):
-    """Makes the moves that lower the energy of `states`, in place."""
+    A node chooses between its states in `_stay` and `_go`. Where they agree, it has no choice.
+    """
 
     def __init__(self, field: Field, states: Indices, context: Context) -> None:
-        super().__init__(field, field.softened(), context)
-        self.states = states
+        self.field, self.states, self.context = field, states, context
+        self.edges, self.arcs = field.softened(), field.couplings.arcs
+        self._network = network_on(self.arcs, np.zeros(field.count))
         self._stay, self._go = states.copy(), states.copy()
         self._nodes = np.empty(field.count + 1, np.uint32)
         self._own = field.unary[states, np.arange(field.count)]
+        self._made = 0
+        self._touched = np.zeros(field.count, np.int32)  # the last move to change it or a neighbour
+        self._swapped: dict[tuple[int, int], int] = {}  # the last move between two states
         self._reach = np.zeros(field.count)
         _add_reach.sized(field.work)(self.edges, self._reach)
 
@@ -70,19 +49,29 @@ class Descent(Mover):
 
     def swap(self, alpha: int, beta: int, flows: Flows) -> bool:
         """Let the nodes in either state take the other. Returns whether that helped."""
+        since, choices = self._swapped.get((alpha, beta), -1), (self._stay, self._go)
         count = _swapping.sized(self.field.count)(
-            self.field.unary, self._reach, alpha, beta, self._stay, self._go, self._nodes
-        )
-        return self._move(self._nodes[:count], flows)
+            self.field.unary, self.arcs, self._reach, self._touched, since, alpha, beta, *choices,
+            self._nodes,
+        )  # fmt: skip
+        helped = self._move(self._nodes[:count], flows)
+        self._swapped[alpha, beta] = self._made
+        return helped
 
     def _move(self, nodes: Indices, flows: Flows) -> bool:
         self.context.checkpoint()
         if not len(nodes):
             return False
-        self.choose(nodes, self._stay, self._go, flows)
-        unary, proposal = self.field.unary, (self._stay, self._go)
-        accept = _accept.sized(len(nodes))
-        return accept(unary, self.edges, self.arcs, nodes, self.states, self._own, *proposal)
+        work, arcs, network, unary = 30 * len(nodes), self.arcs, self._network, self.field.unary
+        choices = self._stay, self._go
+        _pose.sized(work)(unary, self.edges, arcs, network, nodes, *choices, flows)
+        cut(arcs, network, nodes, self.context)
+        _settle.sized(work)(arcs, network, nodes, *choices, flows)
+        self._made += 1
+        return _accept.sized(work)(
+            unary, self.edges, arcs, nodes, self.states, self._own, *choices, self._touched,
+            self._made,
+        )  # fmt: skip
 
 
 @inner_kernel
@@ -121,22 +110,42 @@ def _expanding(
 
 @lean_kernel
 def _swapping(
-    unary: Floats, reach: Floats, alpha: int, beta: int, stay: Indices, go: Indices, nodes: Indices
+    unary: Floats,
+    arcs: Arcs,
+    reach: Floats,
+    touched: _Moments,
+    since: int,
+    alpha: int,
+    beta: int,
+    stay: Indices,
+    go: Indices,
+    nodes: Indices,
 ) -> int:
+    """A patch of the two states, untouched `since` they last swapped, is still at its best."""
     found = count = 0
-    one, two = np.uint32(alpha), np.uint32(beta)
+    one, two, last = np.uint32(alpha), np.uint32(beta), np.int32(since)
     for first in range(0, len(go), _BLOCK):
-        block, any_here = go[first : first + _BLOCK], False
+        block, moments, any_here = go[first : first + _BLOCK], touched[first:], False
         for at in range(len(block)):
-            any_here |= (block[at] == one) | (block[at] == two)
+            any_here |= ((block[at] == one) | (block[at] == two)) & (moments[at] > last)
         for at in range(len(block) * any_here):
             nodes[np.uint64(found)] = first + at
-            found += int((block[at] == one) | (block[at] == two))
+            found += int(((block[at] == one) | (block[at] == two)) & (moments[at] > last))
     for at in range(found):
         node = nodes[at]
         if unary[alpha + beta - as_int(go[node]), node] - unary[go[node], node] < reach[node]:
             stay[node], go[node], nodes[count] = alpha, beta, node
             count += 1
+    at = 0 if since >= 0 else count
+    while at < count:
+        for arc in range(arcs.begin[nodes[at]], arcs.begin[nodes[at] + 1]):
+            node = arcs.head[arc]
+            if (stay[node] == go[node]) & ((go[node] == one) | (go[node] == two)):
+                other = alpha + beta - as_int(go[node])
+                if unary[other, node] - unary[go[node], node] < reach[node]:
+                    stay[node], go[node], nodes[count] = alpha, beta, node
+                    count += 1
+        at += 1
     return count
 
 
@@ -150,11 +159,10 @@ def _pose(
     stay: Indices,
     go: Indices,
     flows: Flows,
-    guess: Flows,
 ) -> None:
     """Set capacities so that a cut costs what it does for the source's side to go.
 
-    An edge starts with its forward capacity in `flows`, or with the flow in `guess` already pushed.
+    An edge starts with its forward capacity in `flows`, which a similar move left there.
     """
     capacity, excess, costs = network.capacity, network.excess, edges.costs
     for node in nodes:
@@ -181,8 +189,6 @@ def _pose(
                 node_goes -= total * (node_goes > head_goes)
                 total = 0.0
             forward = even_split(neither, node_goes, both, total)
-            if len(guess) and np.isfinite(guess[np.uint32(end >> 1)]):
-                forward -= float(guess[np.uint32(end >> 1)])
             if len(flows) and flows[np.uint32(end >> 1)] >= 0:
                 forward = float(flows[np.uint32(end >> 1)])
             forward = min(max(forward, 0.0), total)
@@ -215,6 +221,8 @@ def _accept(
     own_cost: Floats,
     stay: Indices,
     go: Indices,
+    touched: _Moments,
+    now: int,
 ) -> bool:
     """Take the choices in `go` if they gain more than rounding could, or else undo them."""
     change = scale = 0.0
@@ -234,5 +242,8 @@ def _accept(
     for node in nodes:
         if better and go[node] != states[node]:
             states[node], own_cost[node] = go[node], unary[go[node], node]
+            touched[node] = now
+            for arc in range(arcs.begin[node], arcs.begin[node + 1]):
+                touched[arcs.head[arc]] = now
         stay[node] = go[node] = states[node]
     return better

@@ -78,10 +78,7 @@ class Couplings(Derivable):
 
     @cached_property
     def arcs(self) -> Arcs:
-        head, sister, end = np.empty((3, 2 * self.count), np.uint32)
-        begin = np.zeros(len(self.edges.sizes) + 2, np.uint32)
-        _link.sized(4 * self.count)(self.edges, Arcs(begin, head, sister, end))
-        return Arcs(begin[:-1], head, sister, end)
+        return linked(self.edges.first, self.edges.second, len(self.edges.sizes))
 
     @cached_property
     def cliques(self) -> Cliques:
@@ -258,16 +255,23 @@ def _joined(parts: Sequence[Array], kind: type, count: int) -> Array:
     return whole
 
 
+def linked(first: Indices, second: Indices, nodes: int) -> Arcs:
+    head, sister, end = np.empty((3, 2 * len(first)), np.uint32)
+    begin = np.zeros(nodes + 2, np.uint32)
+    _link.sized(4 * len(first))(first, second, Arcs(begin, head, sister, end))
+    return Arcs(begin[:-1], head, sister, end)
+
+
 @lean_kernel
-def _link(edges: Edges, arcs: Arcs) -> None:
+def _link(firsts: Indices, seconds: Indices, arcs: Arcs) -> None:
     begin = arcs.begin
-    for edge in range(len(edges.first)):
-        begin[edges.first[edge] + 2] += 1
-        begin[edges.second[edge] + 2] += 1
+    for edge in range(len(firsts)):
+        begin[firsts[edge] + 2] += 1
+        begin[seconds[edge] + 2] += 1
     for node in range(2, len(begin)):
         begin[node] += begin[node - 1]
-    for edge in range(len(edges.first)):
-        first, second = edges.first[edge], edges.second[edge]
+    for edge in range(len(firsts)):
+        first, second = firsts[edge], seconds[edge]
         out, back = begin[first + 1], begin[second + 1]
         begin[first + 1], begin[second + 1] = out + 1, back + 1
         arcs.head[out], arcs.head[back] = second, first
