@@ -21,6 +21,8 @@ def pumps(
 
     (folder / "pumps.stan").write_text(_PUMPS)
     model, before = CmdStanModel(stan_file=folder / "pumps.stan"), children_seconds()
-    fit = model.sample(data, chains, iter_warmup=warmup, iter_sampling=draws, show_progress=False)
+    fit = model.sample(
+        data, chains=chains, iter_warmup=warmup, iter_sampling=draws, show_progress=False
+    )
     seconds = children_seconds() - before
     return seconds, fit.draws()[:, :, len(fit.method_variables()) :].T

@@ -76,6 +76,7 @@ class Fitting:
                 raise KeyboardInterrupt
             if not answer.converged:
                 hint = "allow it more --time or iterations, or give the params with --data"
+                hint = answer.diagnostics.get("advice", hint)
                 raise NotConverged("the fit that this rests on has not converged", hint=hint)
             found = self._found[program.key]
             found.model = found.model or with_parameters(self._model, answer.parameters or {})

@@ -1,9 +1,27 @@
-"""A directed graph in flat arrays, for graphs with too many nodes to be Python objects."""
+"""Directed graphs: a walk over Python objects, and flat arrays for graphs too large for those."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Ints, starts_of
 from pgmlang.base.kernel import kernel
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+def reached(roots: Iterable[Node], successors: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+    """The roots and all that they lead to, once each and without recursion."""
+    seen = dict.fromkeys(roots)
+    pending = list(reversed(seen))
+    while pending:
+        node = pending.pop()
+        yield node
+        for successor in successors(node):
+            if successor not in seen:
+                seen[successor] = None
+                pending.append(successor)
 
 
 class Digraph:
@@ -16,10 +34,10 @@ class Digraph:
 
     def reachable(self, roots: Bools) -> Bools:
         """The roots, and every node that a path leads to from one."""
-        reached = roots.copy()
+        found = roots.copy()
         work = self.count + len(self.successors)
-        _spread.sized(work)(self.start, self.successors, reached, np.empty(self.count, np.int64))
-        return reached
+        _spread.sized(work)(self.start, self.successors, found, np.empty(self.count, np.int64))
+        return found
 
     def depths(self) -> Ints:
         """The longest path that ends at each node; -1 if there is a cycle on the way there."""
@@ -54,18 +72,18 @@ def components(count: int, sources: Ints, targets: Ints) -> tuple[int, Ints]:
 
 
 @kernel
-def _spread(start: Ints, successors: Ints, reached: Bools, stack: Ints) -> None:
+def _spread(start: Ints, successors: Ints, found: Bools, stack: Ints) -> None:
     height = 0
-    for node in range(len(reached)):
-        if reached[node]:
+    for node in range(len(found)):
+        if found[node]:
             stack[height] = node
             height += 1
     while height:
         height -= 1
         node = stack[height]
         for edge in range(start[node], start[node + 1]):
-            if not reached[successors[edge]]:
-                reached[successors[edge]] = True
+            if not found[successors[edge]]:
+                found[successors[edge]] = True
                 stack[height] = successors[edge]
                 height += 1
 

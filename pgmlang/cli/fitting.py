@@ -45,5 +45,6 @@ def fit(options: Options, rows: Path | None) -> int:
     draw([answer], graph)
     if not answer.converged:
         unwritten = f", so {options.output} was not written" if options.output else ""
-        raise NotConverged(f"the fit has not converged{unwritten}; this is the best so far")
+        message = f"the fit has not converged{unwritten}; this is the best so far"
+        raise NotConverged(message, hint=answer.diagnostics.get("advice"))
     return console.ANSWERED

@@ -18,6 +18,7 @@ from pgmlang.inference.learning.m_step import Collapsed, MStep
 from pgmlang.inference.learning.thresholds import scan
 from pgmlang.inference.learning.walls import Walls, behind_barriers
 
+SETTLED = 1e-6  # a share of the objective that matters to nobody
 _PATIENCE = 60  # E-steps of extrapolated EM, before gradients take over
 _WORTH_A_PASS = 1e-4  # the share of the objective to gain
 _ROUNDING = 1e-7  # the share that an exact step may seem to lose
@@ -92,6 +93,7 @@ class Trail:
     flat: Floats  # the params at the best point so far
     log_likelihood: float
     history: list[float]  # the objective at each point that was the best so far
+    landmark: Floats  # the params after the last gain that mattered
     iterations: int = 0
     converged: bool = False
     collapsed: bool = False
@@ -118,7 +120,8 @@ class Climb:
         self._acceleration, self._tolerance, self._sharpness = acceleration, tolerance, sharpness
         self._parameters = objective.m_step.parameters
         flat = self._parameters.flat(start.values)
-        self.trail = Trail(flat, start.log_likelihood, [start.objective])
+        self.trail = Trail(flat, start.log_likelihood, [start.objective], flat)
+        self._landmark_height = start.objective
         self._reach = 4.0  # how far an extrapolation may go, in EM steps
         self._moves = self._all_moves()
 
@@ -149,6 +152,7 @@ class Climb:
 
     def _refuse_spike(self) -> None:
         here = self.here
+        self.objective.m_step.refuse_runaway_shapes(here.values)
         if self.objective.e_steps[0].is_spike(here.values, here.expected[0], self._context):
             raise Collapsed
         for param, value in here.values.items():
@@ -167,6 +171,8 @@ class Climb:
             self.trail.flat = self._parameters.flat(point.values)
             self.trail.log_likelihood = point.log_likelihood
             self.trail.history.append(point.objective)
+            if point.objective - self._landmark_height > SETTLED * (1 + abs(point.objective)):
+                self.trail.landmark, self._landmark_height = self.trail.flat, point.objective
 
     def _is_small(self, gain: float) -> bool:
         return gain <= self._tolerance * (1 + abs(self.here.objective))

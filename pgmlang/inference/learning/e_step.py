@@ -107,6 +107,7 @@ class EStep(ABC):
     leaves: Sequence[Random] = ()
     hidden: Ints
     estimate: Estimate  # of one call; its `algorithm` is reported beside the fit's own
+    has_one_mode = False  # whether it is known that there are no rival modes to start near
     softens = False  # whether `expect` heeds its `sharpness`
 
     @abstractmethod

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.base.arrays import Floats
+from pgmlang.base.digraph import reached
 from pgmlang.expr.build import apply, is_number, select
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import (
@@ -89,15 +90,9 @@ class Gaps:
 
 def thresholds_in(root: Expr) -> Iterator[tuple[Plate, Expr]]:
     """The gaps at whose zeros a log weight may jump, or turn flat."""
-    pending, seen = [root], {root}
-    while pending:
-        node = pending.pop()
+    for node in reached([root], lambda n: [n.value] if isinstance(n, Check) else n.children):
         if isinstance(node, Apply) and node.name in (*_ORDERINGS, "min", "max") and not node.shape:
             yield (), node.children[0] - node.children[-1]
-        children = [node.value] if isinstance(node, Check) else node.children
-        fresh = [child for child in dict.fromkeys(children) if child not in seen]
-        seen.update(fresh)
-        pending += fresh
 
 
 def walls_in(node: Expr) -> Iterator[tuple[Plate, Expr]]:

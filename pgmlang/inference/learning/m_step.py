@@ -5,7 +5,7 @@ which the conjugate view and the density view then read like any other.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,13 +14,16 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats
 from pgmlang.distributions.exponential import OUTER, SQUARE, VALUE, Statistic
+from pgmlang.expr.build import apply
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.matrices import is_definite
-from pgmlang.expr.nodes import Expr, Random
+from pgmlang.expr.nodes import Expr, Plate, Random
+from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.domain import REAL
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Draw, Family, Weight
+from pgmlang.graph.families import Draw, Weight
 from pgmlang.graph.variables import Axis, Variable
+from pgmlang.inference.learning import drag
 from pgmlang.inference.learning.ascent import Ascent, Slope, curvature_of
 from pgmlang.inference.learning.boxes import Box
 from pgmlang.inference.learning.e_step import EStep, Sums, Values
@@ -47,7 +50,11 @@ class MStep:
     """A second E-step is that of a normaliser, whose terms count against the objective."""
 
     def __init__(
-        self, parameters: Parameters, priors: Sequence[Draw], e_steps: Sequence[EStep]
+        self,
+        parameters: Parameters,
+        priors: Sequence[Draw],
+        e_steps: Sequence[EStep],
+        shapes: Iterable[tuple[Plate, Expr]] = (),
     ) -> None:
         self.parameters = parameters
         self._own: dict[Variable, Variable] = {}
@@ -69,8 +76,12 @@ class MStep:
         ]
         rewrite = replacing(stand_ins)
         self._priors = [replace(mapped(p, rewrite), variable=self._own[p.variable]) for p in priors]
-        self._prior_boxes = [Box(prior.plate) for prior in self._priors]
-        families: list[Family] = list(self._priors)
+        self._drags = [
+            Weight(plate, "energy", drag.RATE * apply("abs", rewrite(shape)), None)
+            for plate, shape in shapes
+        ]
+        families: list[Draw | Weight] = [*self._priors, *self._drags]
+        self._boxes = {family: Box(family.plate) for family in families}
         for count, e_step in enumerate(e_steps):
             for plate, term in e_step.terms or ():
                 energy = rewrite(term) if count else -rewrite(term)
@@ -89,9 +100,17 @@ class MStep:
         return Rows(bound | {leaf.node: value[None] for leaf, value in pairs})
 
     def log_prior(self, values: Values) -> float:
-        rows, pairs = self._rows(values), zip(self._priors, self._prior_boxes, strict=True)
-        total = sum(float(box.values(rows, prior.log_weight).sum()) for prior, box in pairs)
+        """With the drag on shapes."""
+        rows = self._rows(values)
+        total = sum(float(box.values(rows, f.log_weight).sum()) for f, box in self._boxes.items())
         return total if total < math.inf else -math.inf
+
+    def refuse_runaway_shapes(self, values: Values) -> None:
+        for family in self._drags:
+            drags = self._boxes[family].values(self._rows(values), family.value)
+            if (drags > drag.RATE * drag.RUNAWAY).any():
+                read = variables_read(family.value)
+                raise Collapsed(next(p for p, own in self._own.items() if own.node in read))
 
     def closed_forms(self, values: Values, leaves: Sums) -> Values:
         """Each param that has one at its mode, given the latest values of the others."""

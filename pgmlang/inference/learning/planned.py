@@ -1,15 +1,17 @@
 """E-steps that give the likelihood alone, so that the fit must climb by finite differences."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS
-from pgmlang.base.errors import Error, NotApplicable
-from pgmlang.inference.algorithm import Estimate, Request
-from pgmlang.inference.context import Context
+from pgmlang.base.errors import Error
+from pgmlang.inference.algorithm import Estimate
+from pgmlang.inference.context import Budget, Context
 from pgmlang.inference.learning.e_step import EStep, Expected, Likelihood, Values
+from pgmlang.inference.problem import Problem, Step
 
 
 class DensityEStep(EStep):
@@ -32,22 +34,27 @@ class DensityEStep(EStep):
 
 
 class PlannedEStep(EStep):
-    """Whatever exact plan fits the model once its params have values."""
+    """Whatever `plan` gives the evidence of the model once its params have values."""
 
     terms = None
 
-    def __init__(self, likelihood: Likelihood, values: Values, request: Request) -> None:
-        assert request.plan
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        values: Values,
+        budget: Budget,
+        plan: Callable[[Problem, Budget], Step],
+    ) -> None:
         self._likelihood, problem = likelihood, likelihood.problem(values)
-        self._step, self._given = request.plan(problem, request.budget), problem.given.elements
-        if self._step.estimate.quality != "exact":
-            raise NotApplicable("no exact algorithm sums out its hidden variables")
-        self.hidden, self._budget = self._step.elements(), request.budget
-        self.estimate = replace(self._step.estimate)
+        self.step, self._given = plan(problem, budget), problem.given.elements
+        self.hidden, self._budget = self.step.elements(), budget
+        self.estimate = replace(self.step.estimate)
 
     def _log_likelihood(self, values: Values, context: Context) -> float:
         numbers = self._likelihood.with_values(values)[self._given]
-        return float(self._step.run(numbers, context).log_evidence)
+        answer = self.step.run(numbers, context)
+        is_known = answer.converged and answer.log_evidence is not None
+        return float(answer.log_evidence) if is_known else -math.inf
 
     def expect(
         self, values: Values, context: Context, previous: Expected | None, sharpness: float = 1.0

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.errors import ImpossibleEvidence
+from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.learning import variants
 from pgmlang.inference.learning.climbing import Climb, Objective, Point, Trail
 from pgmlang.inference.learning.e_step import EStep, Values
 from pgmlang.inference.learning.m_step import Collapsed
+from pgmlang.inference.learning.runaway import runaways
 from pgmlang.views.density.coordinates import RANKS
 
 RESTARTS = 9
@@ -37,6 +39,7 @@ class Search:
         self._declared = self._parameters.declared()
         self._started: dict[int, Trail] = {}
         self.stopped: str | None = None
+        self.runaways: list[Variable] = []
 
     @property
     def trails(self) -> list[Trail]:
@@ -76,6 +79,8 @@ class Search:
             self._resample(round)
         if not self._started:
             self._refuse()
+        if (best := self.best()) and best.converged and not self._hard:
+            self.runaways = runaways(self._objective, best, self._context)
 
     def _race(self, numbers: Sequence[int]) -> None:
         """Give each start a trial, and follow the best to the end."""

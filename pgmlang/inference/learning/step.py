@@ -21,6 +21,7 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.learning import OPTIONS
 from pgmlang.inference.learning.cases import Cases
 from pgmlang.inference.learning.climbing import Objective, Trail
+from pgmlang.inference.learning.drag import shapes_of
 from pgmlang.inference.learning.e_step import EStep, Likelihood, Values
 from pgmlang.inference.learning.finite import FiniteEStep
 from pgmlang.inference.learning.gaps import Gaps, thresholds_in
@@ -59,7 +60,8 @@ class FitStep(Step):
         self._e_step, self._m_step = objective.e_steps[0], objective.m_step
         self._refuse_idle_options()
         self._is_solved = not len(self._e_step.hidden) and not self._m_step.stepped
-        self._restarts = RESTARTS if latent else 0 if self._is_solved else 2
+        has_one_peak = self._is_solved or self._e_step.has_one_mode
+        self._restarts = 0 if has_one_peak else RESTARTS if latent else 2
         self.estimate = self._estimate()
 
     def _refuse_idle_options(self) -> None:
@@ -126,12 +128,18 @@ class FitStep(Step):
             diagnostics["e_step"] = self._e_step.estimate.algorithm
         if search.stopped:
             diagnostics[search.stopped] = True
+        if search.runaways:
+            names = listing([param.name for param in search.runaways])
+            diagnostics["advice"] = (
+                "the likelihood has no peak, as when an outcome can be predicted perfectly: "
+                f"nothing holds {names} back from infinity; add a prior, such as Normal(0, 5)"
+            )
         values, log_likelihood = search.values_of(best), best.log_likelihood
         if self._options["assignments"] == "hard":
             log_likelihood = self._objective.at(values, Context(context.budget)).log_likelihood
         return Answer(
             self.estimate.quality,
-            best.converged and search.stopped != "interrupted",
+            best.converged and search.stopped != "interrupted" and not search.runaways,
             parameters={p.name: v if v.ndim else v.item() for p, v in values.items()},
             log_evidence=log_likelihood,
             diagnostics=diagnostics,
@@ -180,12 +188,14 @@ def exact_e_step(likelihood: Likelihood, values: Values, request: Request) -> ES
 
         return GaussianEStep(likelihood, values, request)
     except (NotApplicable, ModelError) as refusal:
-        try:
+        with suppress(NotApplicable):
             if not drawn:
                 return DensityEStep(likelihood)
-            return PlannedEStep(likelihood, values, request)
-        except NotApplicable:
-            raise NotApplicable(f"it has no exact E-step: {refusal.message}") from None
+            assert request.plan
+            planned = PlannedEStep(likelihood, values, request.budget, request.plan)
+            if planned.estimate.quality == "exact":
+                return planned
+        raise NotApplicable(f"it has no exact E-step: {refusal.message}") from None
 
 
 def propose(problem: Problem, request: Request) -> Step | str:
@@ -235,7 +245,8 @@ def _fit_step(graph: FactorGraph, numbers: Floats, request: Request, make: MakeE
 
     def objective(make: MakeEStep) -> Objective:
         e_steps = [make(likelihood, _typical(parameters), request) for likelihood in likelihoods]
-        return Objective(e_steps, MStep(parameters, priors, e_steps), walls, thresholds)
+        m_step = MStep(parameters, priors, e_steps, shapes_of(likelihoods[0]))
+        return Objective(e_steps, m_step, walls, thresholds)
 
     def precise(likelihood: Likelihood, values: Values, request: Request) -> EStep:
         return FiniteEStep(likelihood, values, request, merging=False)

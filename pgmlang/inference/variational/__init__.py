@@ -39,14 +39,14 @@ _E_STEP = Option(
     "e_step",
     str,
     "auto",
-    "auto is bp if all that is hidden is finite, and else vmp",
-    choices=("auto", "vmp", "mean_field", "bp"),
+    "auto is bp if all that is hidden is finite, and else vmp or ep",
+    choices=("auto", "vmp", "ep", "mean_field", "bp"),
 )
 _VARIATIONAL_EM: Algorithm[Any, Any] = Algorithm(
     "variational_em",
     "Learning",
     "params, when the hidden variables can only be summed out approximately",
-    "a local peak of a lower bound on the likelihood, or with bp of an estimate of it",
+    "a local peak of a lower bound on the likelihood, or with bp or ep of an estimate of it",
     frozenset({"fit"}),
     lazily(f"{__name__}.em", "propose"),
     (*EM_OPTIONS, _E_STEP),

@@ -1,8 +1,9 @@
-"""`variational_em`: the loop of `em`, with an E-step by vmp, mean field or belief propagation."""
+"""`variational_em`: the loop of `em`, with an E-step by vmp, ep, mean field or bp."""
 
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.errors import Error, ModelError, NotApplicable
 from pgmlang.expr.build import apply, gather
-from pgmlang.inference import messages
+from pgmlang.inference import expectation, messages
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.finite import FiniteProblem, FiniteResult
 from pgmlang.inference.learning.e_step import EStep, Expected, Likelihood, Sums, Values
 from pgmlang.inference.learning.finite import FiniteEStep
 from pgmlang.inference.learning.network import propose_network
+from pgmlang.inference.learning.planned import PlannedEStep
 from pgmlang.inference.learning.solvers import RunTables
 from pgmlang.inference.learning.step import propose_fit
 from pgmlang.inference.problem import Problem, Step
@@ -31,12 +33,14 @@ from pgmlang.views.conjugate.polynomials import NotConjugate
 
 _SWEEPS = 20  # in one E-step; the next goes on from there
 _TOLERANCE = 1e-12
+_USUAL_GRADIENTS = 30  # in a fit by finite differences
+_PATIENCE = 60.0  # seconds
 
 
 def propose(problem: Problem, request: Request) -> Step | str:
     if problem.graph.tables is None:
         return propose_fit(problem, request, _e_step)
-    if request.options["e_step"] == "vmp":
+    if request.options["e_step"] in ("vmp", "ep"):
         return "a network file's E-step is by bp or mean_field"
     return propose_network(problem, request, _messages)
 
@@ -46,14 +50,51 @@ def _e_step(likelihood: Likelihood, values: Values, request: Request) -> EStep:
     name = request.options["e_step"]
     drawn = (v for v in graph.variables_among(np.flatnonzero(hidden)) if v.role != "deterministic")
     all_finite = all(variable.domain.finite for variable in drawn)
-    if name == "vmp" or (name == "auto" and not all_finite):
-        try:
-            return VariationalEStep(likelihood, values, request)
-        except NotConjugate as reason:
-            raise NotApplicable(str(reason)) from None
-    if not all_finite:
+    if name == "ep":
+        return _by_ep(likelihood, values, request)
+    if name == "vmp":
+        return _by_vmp(likelihood, values, request)
+    if all_finite:
+        return FiniteEStep(likelihood, values, request, _messages)
+    if name != "auto":
         raise NotApplicable(f"an E-step by {name} needs all that is hidden to be finite")
-    return FiniteEStep(likelihood, values, request, _messages)
+    propagated = None
+    with suppress(NotApplicable):
+        propagated = _by_ep(likelihood, values, request)
+    # A bound shrinks the spreads that it learns, so it is second choice unless it was asked for.
+    if propagated and not request.named and _suits_differences(propagated, likelihood, request):
+        return propagated
+    try:
+        return _by_vmp(likelihood, values, request)
+    except NotApplicable:
+        if propagated is None:
+            raise
+        return propagated
+
+
+def _suits_differences(e_step: EStep, likelihood: Likelihood, request: Request) -> bool:
+    calls = _USUAL_GRADIENTS * 2 * sum(param.size for param in likelihood.params)
+    is_quick = calls * e_step.estimate.seconds < min(request.seconds_to_beat, _PATIENCE)
+    return is_quick and e_step.has_one_mode
+
+
+def _by_vmp(likelihood: Likelihood, values: Values, request: Request) -> EStep:
+    try:
+        return VariationalEStep(likelihood, values, request)
+    except NotConjugate as reason:
+        raise NotApplicable(str(reason)) from None
+
+
+def _by_ep(likelihood: Likelihood, values: Values, request: Request) -> EStep:
+    from pgmlang.inference.expectation.step import ExpectationStep
+
+    options = {option.name: option.default for option in expectation.DEFAULTS[0].options}
+    e_step = PlannedEStep(
+        likelihood, values, request.budget, lambda asked, _: ExpectationStep(asked, options, False)
+    )
+    assert isinstance(e_step.step, ExpectationStep)
+    e_step.estimate.algorithm, e_step.has_one_mode = "ep", e_step.step.has_one_mode
+    return e_step
 
 
 def _messages(problem: FiniteProblem, request: Request) -> tuple[Estimate, RunTables]:
