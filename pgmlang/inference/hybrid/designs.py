@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.base.errors import NotApplicable, OptionError, listing, near_miss
 from pgmlang.graph.answers import Answer, Marginals
 from pgmlang.graph.variables import Variable
@@ -16,6 +16,8 @@ from pgmlang.inference.gibbs.blocking import Blocking
 from pgmlang.inference.hybrid.averages import Averages
 from pgmlang.inference.hybrid.counts import collapsed_sweep
 from pgmlang.inference.hybrid.gradients import CollapsedNuts
+from pgmlang.inference.hybrid.integrals import Integral
+from pgmlang.inference.hybrid.sequences import switch_sequence
 from pgmlang.inference.hybrid.splits import Split, Splitter
 from pgmlang.inference.hybrid.switches import Switches
 from pgmlang.inference.problem import Problem, Step
@@ -177,6 +179,12 @@ def _variable(problem: Problem, name: object) -> Variable:
     return hidden[name]
 
 
+def _switches(posterior: Posterior, integral: Integral, chosen: Bools) -> Block:
+    """Exchanges between any two switches mix better, so one pass must be far cheaper."""
+    anywhere = Switches(posterior, integral, chosen)
+    return switch_sequence(posterior, integral, chosen, anywhere.steps / 4) or anywhere
+
+
 def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
     """The collapsed moves end by drawing what they integrated, so any other move may follow."""
     posterior, integrated = splitter.posterior, splitter.elements(split.integrated)
@@ -187,7 +195,7 @@ def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
         listed = moved & posterior.graph.elements_where(lambda variable: variable.domain.finite)
         smooth = moved & smooth_elements(posterior)
         moved = listed | smooth
-        blocks += [Switches(posterior, integral, listed)] if listed.any() else []
+        blocks += [_switches(posterior, integral, listed)] if listed.any() else []
         blocks += [CollapsedNuts(posterior, integral, smooth)] if smooth.any() else []
         blocks.append(replace(integral.block, reason=f"{names} integrated out {integral.method}"))
         blocks[-1].algorithm = "" if moved.any() else "collapsed_gibbs"

@@ -46,6 +46,24 @@ class Switches(Block):
 
 
 @move_kernel
+def other_state(numbers: Floats, first: int, count: int, old: float, stream: Array) -> float:
+    """A symmetric offer. It is `old` if a step would leave the states."""
+    if count > _FEW_STATES and uniform(stream) < 0.5:
+        return stepped_state(numbers, first, count, old, 1.0 if uniform(stream) < 0.5 else -1.0)
+    new = old
+    while new == old and count > 1:
+        new = listed_state(numbers, first, count, stream)
+    return new
+
+
+@move_kernel
+def accepts(height: float, offered: float, stream: Array) -> bool:
+    """By Barker's rule, which for two states is the exact conditional."""
+    odds = np.exp(min(height - offered, 700.0))
+    return bool(offered > -np.inf and uniform(stream) * (1 + odds) < 1)
+
+
+@move_kernel
 def _height(functions: Any, integral: Ints, memory: Floats, state: Floats, stream: Array) -> float:
     work = memory[part(integral, 0)[-1] :]
     rest = invoke(function_at(functions, 0), state, work, work, work, stream, 0)
@@ -82,18 +100,13 @@ def _visit(
                 old, new = state[element], state[partner]
                 if new != old:
                     break
-        elif counts[site] > _FEW_STATES and uniform(stream) < 0.5:
-            step = 1.0 if uniform(stream) < 0.5 else -1.0
-            new = stepped_state(numbers, firsts[site], counts[site], old, step)
         else:
-            while new == old and counts[site] > 1:
-                new = listed_state(numbers, firsts[site], counts[site], stream)
+            new = other_state(numbers, firsts[site], counts[site], old, stream)
         if new == old:
             continue
         state[partner], state[element] = old, new
         offered = _height(functions, integral, memory, state, stream)
-        # Barker's rule, which for two states is the exact conditional.
-        if offered > -np.inf and uniform(stream) * (1 + np.exp(min(height - offered, 700.0))) < 1:
+        if accepts(height, offered, stream):
             height = offered
         else:
             state[partner], state[element] = new, old

@@ -1,6 +1,6 @@
 """The part of the log density that a change to a few elements can alter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -99,12 +99,27 @@ def _visit(
 def local_density(
     families: Sequence[Family], log_weight: Callable[[Draw | Weight], Expr], blankets: Blankets
 ) -> Function:
-    """Each run of rows of one family is a loop, so what its rows share is computed once."""
+    writer = Writer(every_row=False)
+    for family, _ in each_row(writer, families, blankets):
+        if isinstance(family, Definition):
+            define(writer, family)
+        else:
+            writer.term(log_weight(family))
+    each = len(blankets.rows) / max(len(blankets.start) - 1, 1)
+    return replace(writer.finish(), steps=_STEPS_IN_A_ROW * (1 + each))
+
+
+def each_row(
+    writer: Writer, families: Sequence[Family], blankets: Blankets
+) -> Iterator[tuple[Family, Value]]:
+    """The caller writes the code for one row of each family, which is an entry of block `index`.
+
+    Each run of rows of one family is a loop, so what its rows share is computed once.
+    """
     which, rows, start = blankets.which, blankets.rows, blankets.start
     runs = np.union1d(np.flatnonzero(np.diff(which)) + 1, start)
     used, selectors = np.unique(which[runs[:-1]], return_inverse=True)
     first_run = runs.searchsorted(start)
-    writer = Writer(every_row=False)
     block = writer.value(writer.index(len(start) - 1))
 
     with writer.counting(*_span(writer, first_run, block)) as run:
@@ -117,12 +132,7 @@ def local_density(
                 own = [family.variable.node] if isinstance(family, Definition) else []
                 with writer.stage(only=set(own).intersection(reads(family))):
                     bind_row(writer, family, look_up(writer, rows, entry))
-                    if isinstance(family, Definition):
-                        define(writer, family)
-                    else:
-                        writer.term(log_weight(family))
-    function = writer.finish()
-    return replace(function, steps=_STEPS_IN_A_ROW * (1 + len(rows) / max(len(start) - 1, 1)))
+                    yield family, span[0] if alone else entry
 
 
 def _span(writer: Writer, starts: Ints, at: Value) -> tuple[Value, Value]:
