@@ -1,11 +1,15 @@
 """Jumps leave the posterior as it is, however poor the proposal."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import special, stats
 
+import pgmlang
 from pgmlang.base.errors import Error
-from pgmlang.inference.hybrid import driven, fitted
+from pgmlang.inference.hybrid import driven, fitted, networks
 from tests.hybrid.test_collapsed import ask, assert_close, interpreted  # noqa: F401
 
 MODES = """
@@ -95,3 +99,21 @@ def test_a_blanket_of_a_plate_and_a_single_term():
     text = "var x[2]: real ~ Normal(0, 1)\ndata y: real = 3\ny ~ Normal(x[0] + x[1], 1)"
     found = ask(text, {}, "marginal(x)", "data_driven_mcmc(draws = 1200)")
     assert_close(found, found["x"].mean, 1, (2 / 3) ** 0.5)
+
+
+@pytest.mark.parametrize("name", ["variational_mcmc", "data_driven_mcmc"])
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_network_file(monkeypatch, name, alone):
+    if alone:
+        plan = networks.site_by_site
+        monkeypatch.setattr(
+            networks, "site_by_site", lambda *given: replace(plan(*given), blocks=lambda _: [])
+        )
+    model = pgmlang.load(Path(__file__).parents[1] / "networks/samples/bakery.bif")
+    last, marginal = list(model.query("marginal()").marginals.items())[-1]
+    given = {last: marginal.states[0]}
+    truth = model.query("marginal()", given=given)
+    found = model.query("marginal()", given=given, using=f"{name}(draws = 1200)", seed=1)
+    assert 0 < found.diagnostics["jumps_taken"] <= found.diagnostics["jumps_offered"]
+    for variable, exact in truth.marginals.items():
+        assert_close(found, found[variable].probs, exact.probs, 0.5)

@@ -34,7 +34,9 @@ var slope[T]: real
 for t in 0..1 { x[t] ~ Normal(level, 1) }
 slope[0] ~ Normal(0, if jumps[0] then 1 else 0.1)
 for t in 1..<T { slope[t] ~ Normal(0.5 * slope[t - 1], 0.2) }
-for t in 2..<T { x[t] ~ Normal(0.6 * x[t - 1] + 0.3 * x[t - 2] + slope[t] + push[if jumps[t] then 1 else 0], 0.3) }
+for t in 2..<T {
+  x[t] ~ Normal(0.6 * x[t-1] + 0.3 * x[t-2] + slope[t] + push[if jumps[t] then 1 else 0], 0.3)
+}
 for t in 0..<T { y[t] ~ Normal(x[t], 0.3 * wild[t // 3]) }
 """
 
@@ -45,7 +47,7 @@ for t in 0..<T { y[t] ~ Normal(x[t], 0.3 * wild[t // 3]) }
     ids=["jumps", "far from zero", "tangled"],
 )
 def test_one_pass_keeps_the_posterior(monkeypatch, text, level, mode):
-    monkeypatch.setattr(designs, "_switches", lambda *given: switch_sequence(*given, np.inf))
+    monkeypatch.setattr(designs, "_switches", lambda *given: switch_sequence(*given, 1))
     truth = pgmlang.loads(text, {"y": Y, "level": 0}).query("marginal(jumps, x)")
     assert truth.quality == "exact"
     monkeypatch.setattr(policy, "mode", mode)

@@ -62,6 +62,7 @@ class Scheme:
     blocks: Callable[[Field], list[Block]]  # for the field with the evidence in it
     tied: Tied | None = None  # its draw makes a state possible, if any is
     safe: Ints | None = None  # where not negative, the state that a node must start in
+    summary: Ints | None = None  # where the last block leaves each target's conditional table
 
 
 def _gibbs(nodes: Nodes, free: Bools) -> Scheme | str:
@@ -129,7 +130,13 @@ class TablesStep:
             raise NotApplicable(scheme)
         return scheme
 
-    def run(self, evidence: Ints, context: Context) -> FiniteResult:
+    def run(
+        self,
+        evidence: Ints,
+        context: Context,
+        leading: Callable[[int, Field], list[Block]] = lambda row, field: [],
+    ) -> FiniteResult:
+        """`leading` gives blocks that go first in the sweeps for a row of the evidence."""
         problem, watch = self.problem, self._watch()
         result = FiniteResult(np.zeros(len(evidence)), quality="sampled", weighed=False)
         if problem.task == "sum":
@@ -147,11 +154,15 @@ class TablesStep:
             if field.energy(start(context.generator()).astype(np.uint32)) == np.inf:
                 result.log_weight[row] = -np.inf
                 continue
-            outcome = run_chains(scheme.blocks(field), start, watch, self.options, context)
+            summary, targets = scheme.summary, np.arange(len(watch.sizes))
+            watched = watch if summary is None else watch.aided(summary, targets)
+            blocks = [*leading(row, field), *scheme.blocks(field)]
+            outcome = run_chains(blocks, start, watched, self.options, context)
             if result.converged:
                 result.converged, result.diagnostics = outcome.converged, outcome.diagnostics
             if result.beliefs is not None:
-                result.beliefs[row] = outcome.summary.probs
+                found = outcome.summary
+                result.beliefs[row] = found.probs if summary is None else found.mean[watched.aids]
             elif result.states is not None:
                 result.states[row] = _spaced(outcome.summary, problem.draws)
         return result

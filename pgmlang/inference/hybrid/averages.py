@@ -1,7 +1,8 @@
-"""Marginals of integrated variables as averages of their exact conditionals, not of draws."""
+"""The exact conditionals of integrated variables, for answers to average in place of draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,10 @@ from pgmlang.distributions.definition import total
 from pgmlang.distributions.exponential import BETA, DIRICHLET, MV_NORMAL, NORMAL, gamma_power
 from pgmlang.expr.build import build, gather, loop_over
 from pgmlang.expr.nodes import Expr
-from pgmlang.graph.answers import Marginal
-from pgmlang.graph.queries import Target
+from pgmlang.graph.variables import Variable
 from pgmlang.inference.gibbs.conjugate import Naturals, free_draws
 from pgmlang.inference.gibbs.gaussian import JointGaussian
-from pgmlang.inference.hybrid.integrals import SUMMARY, Integral, expect, log_integral, region
+from pgmlang.inference.hybrid.integrals import SUMMARY, Integral, expect, log_integral
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
 from pgmlang.views.conjugate.view import Conditional
 
@@ -27,27 +27,33 @@ _WITH_MOMENTS = NORMAL, MV_NORMAL, BETA, DIRICHLET, gamma_power(1)
 
 @dataclass(eq=False)
 class Averages(Block):
-    """A block that changes nothing, and averages a summary of some elements' conditionals.
+    """The last block of a sweep. It changes nothing, and leaves a summary in its memory.
 
-    A summary has their means and then their variances, or else the probabilities of their states.
+    A summary has some elements' conditional means and then their variances, or else the
+    probabilities of their states.
     """
 
     function: Function
     layout: Ints  # of an integral; with none, `function` writes the summary itself
-    elements: Ints  # one for each mean or probability
-    length: int  # of the summary
+    elements: Ints  # one for each mean or probability; negative if it is left unset
+    span: range  # of the summary, in the memory
     room: int
     steps: float
-    moves: list[Move]
+    normal: Sequence[Variable]  # those whose conditionals are Gaussian
     algorithm, reason, warmup = "", "", 0
 
     @staticmethod
-    def of_integral(integral: Integral) -> "Averages":
+    def of_integral(integral: Integral, free: Bools) -> "Averages":
         block, regions = integral.block, integral.regions
-        states = [v.ids.ravel().repeat(len(v.domain.states)) for v in integral.variables]
-        elements = block.elements if isinstance(block, JointGaussian) else join(states)
-        sizes = int(np.diff(regions)[SUMMARY]), int(regions[-1])
-        return Averages(block.function, integral.ints, elements, *sizes, 2 * block.steps, [])
+        if isinstance(block, JointGaussian):
+            elements, normal = block.elements, integral.variables
+        else:
+            ids = [v.ids.ravel().repeat(len(v.domain.states)) for v in integral.variables]
+            elements, normal = np.where(free[join(ids)], join(ids), -1), []
+        span, room = range(regions[SUMMARY], regions[SUMMARY + 1]), int(regions[-1])
+        return Averages(
+            block.function, integral.ints, elements, span, room, 2 * block.steps, normal
+        )
 
     @staticmethod
     def of_conjugates(conditionals: Sequence[Conditional], free: Bools) -> "Averages | None":
@@ -66,43 +72,25 @@ class Averages(Block):
                     )
                     writer.assign(gather(window, place), moment)
             at += found.variable.size
-        function, length = writer.finish(), 2 * len(elements)
-        room = length + function.work_size
-        return Averages(function, NO_INTS, elements, length, room, function.steps, [])
-
-    def for_one_run(self) -> "Averages":
-        return replace(self, moves=[])
+        function, span = writer.finish(), range(2 * len(elements))
+        normal = [found.variable for found in known if found.family in (NORMAL, MV_NORMAL)]
+        elements, room = np.where(free[elements], elements, -1), len(span) + function.work_size
+        return Averages(function, NO_INTS, elements, span, room, function.steps, normal)
 
     def start(self, state: Floats, generator: np.random.Generator) -> Move:
-        kernel = _average_integral if len(self.layout) else _average_written
-        memory, marks = np.zeros(2 * self.length + self.room), np.array([0, self.length])
-        reals = np.array([self.steps], float)
-        self.moves.append(_Averaging(kernel, (self.function,), reals, self.layout, memory, marks))
-        return self.moves[-1]
+        kernel = _summarise_integral if len(self.layout) else _summarise_written
+        reals, marks = np.array([self.steps], float), np.array([self.span.stop])
+        return Move(kernel, (self.function,), reals, self.layout, np.zeros(self.room), marks)
 
-    def improve(self, target: Target, marginal: Marginal, free: Bools) -> Marginal:
-        """`marginal`, with the averages in place of the figures from draws."""
-        counts = np.array([move.marks[0] for move in self.moves])
-        order = self.elements.argsort(kind="stable")
-        first = self.elements.searchsorted(target.elements, sorter=order)
-        covered = np.isin(target.elements, self.elements) & free[target.elements]
-        if not counts.sum() or not covered.any():
-            return marginal
-        kept = [move.memory[: 2 * self.length].reshape(2, -1) for move in self.moves]
-        (means, squares), first = np.swapaxes(kept, 0, 1), np.where(covered, first, 0)
-        mean = counts @ means / counts.sum()
-        if marginal.probs is not None:
-            found = mean[order[first[..., None] + np.arange(marginal.probs.shape[-1])]]
-            probs = np.where(covered[..., None], found, marginal.probs)
-            return Marginal(marginal.axes, marginal.states, probs, draws=marginal.draws)
-        between = (squares.sum(axis=0) + counts @ (means - mean) ** 2) / counts.sum()
-        at = order[first]
-        centre = np.where(covered, mean[at], marginal.mean)
-        sd = np.where(covered, np.sqrt(between[at] + mean[len(self.elements) + at]), marginal.sd)
-        centre, sd = (array if array.ndim else array.item() for array in (centre, sd))
-        return Marginal(
-            marginal.axes, mean=centre, sd=sd, draws=marginal.draws, quantiles=marginal.quantiles
-        )
+    def places(self, elements: Ints) -> Ints:
+        """Where in the summary each element's mean or first probability is, or -1."""
+        listed, first = self._firsts
+        at = np.minimum(listed.searchsorted(elements), len(listed) - 1)
+        return np.where(listed[at] == elements, first[at], -1)
+
+    @cached_property
+    def _firsts(self) -> tuple[Ints, Ints]:
+        return np.unique(self.elements, return_index=True)
 
 
 def _moments(found: Conditional, naturals: Sequence[Expr]) -> tuple[Expr, Expr]:
@@ -120,25 +108,8 @@ def _moments(found: Conditional, naturals: Sequence[Expr]) -> tuple[Expr, Expr]:
     return first / whole, first * (whole - first) / (whole**2 * (whole + 1))
 
 
-class _Averaging(Move):
-    """Its memory starts with the summary's running means, and their summed squared deviations."""
-
-    def tune(self, state: Floats, last: bool) -> None:
-        self.marks[0] = self.memory[: 2 * self.marks[1]] = 0
-
-
 @move_kernel
-def _count(summary: Floats, memory: Floats, marks: Ints) -> None:
-    marks[0] += 1
-    length, share = marks[1], 1 / marks[0]
-    for at in range(length):
-        gap = summary[at] - memory[at]
-        memory[at] += share * gap
-        memory[length + at] += (1 - share) * gap * gap
-
-
-@move_kernel
-def _average_written(
+def _summarise_written(
     functions: Any,
     reals: Floats,
     layout: Ints,
@@ -148,17 +119,13 @@ def _average_written(
     stream: Array,
     warming: bool,
 ) -> float:
-    summary, work = memory[2 * marks[1] :], memory[3 * marks[1] :]
-    if (
-        not warming
-        and invoke(function_at(functions, 0), state, work, summary, work, stream, 0) == 0
-    ):
-        _count(summary, memory, marks)
+    if not warming:
+        invoke(function_at(functions, 0), state, memory, memory, memory[marks[0] :], stream, 0)
     return float(reals[0])
 
 
 @move_kernel
-def _average_integral(
+def _summarise_integral(
     functions: Any,
     reals: Floats,
     layout: Ints,
@@ -168,8 +135,7 @@ def _average_integral(
     stream: Array,
     warming: bool,
 ) -> float:
-    room, fill = memory[2 * marks[1] :], function_at(functions, 0)
-    if not warming and log_integral(fill, layout, room, state, stream) > -np.inf:
-        expect(layout, room)
-        _count(region(layout, room, SUMMARY), memory, marks)
+    fill = function_at(functions, 0)
+    if not warming and log_integral(fill, layout, memory, state, stream) > -np.inf:
+        expect(layout, memory)
     return float(reals[0])

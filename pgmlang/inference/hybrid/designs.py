@@ -1,22 +1,20 @@
 """The sweep for a split, and which split to take: when asked to collapse, and unasked."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Bools, Floats, Ints
+from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable, OptionError, listing, near_miss
-from pgmlang.graph.answers import Answer, Marginals
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Deferral, Request
-from pgmlang.inference.context import Context
 from pgmlang.inference.gibbs.blocking import Blocking
 from pgmlang.inference.hybrid.averages import Averages
 from pgmlang.inference.hybrid.counts import collapsed_sweep
 from pgmlang.inference.hybrid.gradients import CollapsedNuts
 from pgmlang.inference.hybrid.integrals import Integral
+from pgmlang.inference.hybrid.readouts import average
 from pgmlang.inference.hybrid.sequences import switch_sequence
 from pgmlang.inference.hybrid.splits import Split, Splitter
 from pgmlang.inference.hybrid.switches import Switches
@@ -34,6 +32,7 @@ _LONG_CHAIN = 30
 _FEW_PARAMETERS = 30
 _GRADIENT_COST = 25  # integrals in a trajectory
 _MOST_STEPS, _MOST_STEPS_AT_NEED = 1e7, 2e8  # in a sweep: the first draws take seconds, or minutes
+_WIDEST_FRONT = 1 / 3  # of a Gaussian part, along which switches count as a sequence
 _NOTHING = "no part of it is conjugate, Gaussian or a finite chain once the rest is sampled"
 
 Choice = Callable[[Splitter], Split]
@@ -165,8 +164,11 @@ def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
         return sweep
 
     step = chain_step(problem, request, design)
-    if isinstance(step, ChainStep) and isinstance(sweep := step.sampler.sweep, _Collapsed):
-        return _Averaged(step, sweep.averages) if sweep.averages else step
+    # The rows of a batch that differ in what they observe have sweeps of their own.
+    if isinstance(step, ChainStep) and not len(problem.given.sometimes):
+        sweep = step.sampler.sweep
+        if isinstance(sweep, _Collapsed) and sweep.averages:
+            average(step, sweep.averages)
     return step
 
 
@@ -180,9 +182,9 @@ def _variable(problem: Problem, name: object) -> Variable:
 
 
 def _switches(posterior: Posterior, integral: Integral, chosen: Bools) -> Block:
-    """Exchanges between any two switches mix better, so one pass must be far cheaper."""
-    anywhere = Switches(posterior, integral, chosen)
-    return switch_sequence(posterior, integral, chosen, anywhere.steps / 4) or anywhere
+    """Where switches form no sequence, as in a regression, any two may need to be exchanged."""
+    in_one_pass = switch_sequence(posterior, integral, chosen, _WIDEST_FRONT)
+    return in_one_pass or Switches(posterior, integral, chosen)
 
 
 def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
@@ -190,7 +192,9 @@ def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
     posterior, integrated = splitter.posterior, splitter.elements(split.integrated)
     moved = splitter.elements(split.sampled)
     names, blocks = posterior.names(integrated), list[Block]()
-    asked = problem.query.question == "marginal" and integrated[problem.targets.elements].any()
+    asked = problem.query.question != "sample" and (
+        problem.query.expression or integrated[problem.targets.elements].any()
+    )
     if integral := split.integral:
         listed = moved & posterior.graph.elements_where(lambda variable: variable.domain.finite)
         smooth = moved & smooth_elements(posterior)
@@ -199,7 +203,7 @@ def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
         blocks += [CollapsedNuts(posterior, integral, smooth)] if smooth.any() else []
         blocks.append(replace(integral.block, reason=f"{names} integrated out {integral.method}"))
         blocks[-1].algorithm = "" if moved.any() else "collapsed_gibbs"
-        averages = Averages.of_integral(integral) if asked else None
+        averages = Averages.of_integral(integral, posterior.free) if asked else None
     else:
         function = collapsed_sweep(splitter.view, split.sampled, split.integrated, posterior.free)
         reason = f"{posterior.names(moved)} one at a time, with {names} integrated out as conjugate"
@@ -214,26 +218,3 @@ def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
     tied = moved & (constrained(posterior) | counted(posterior) | linked)
     blocks += one_by_one(posterior, posterior.free & ~integrated & ~moved | tied)
     return _Collapsed(posterior, blocks, [v.name for v in split.integrated], averages=averages)
-
-
-class _Averaged(Step):
-    """Chains that also average the conditionals of what they integrate."""
-
-    def __init__(self, chains: ChainStep, averages: Averages) -> None:
-        self.chains, self.averages, self.estimate = chains, averages, chains.estimate
-
-    def elements(self) -> Ints:
-        return self.chains.elements()
-
-    def run(self, numbers: Floats, context: Context) -> Answer:
-        chains, averages = copy(self.chains), self.averages.for_one_run()
-        chains.sampler = copy(chains.sampler)
-        chains.sampler.blocks = [*chains.sampler.blocks, averages]
-        answer = chains.run(numbers, context)
-        drawn, free = answer.marginals, chains.sampler.posterior.free
-        assert drawn is not None
-        answer.marginals = Marginals(
-            lambda: chains.problem.reported,
-            lambda target: averages.improve(target, drawn[target.name], free),
-        )
-        return answer

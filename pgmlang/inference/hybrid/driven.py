@@ -18,8 +18,9 @@ from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Request
 from pgmlang.inference.gibbs.gaussian import Read
 from pgmlang.inference.gibbs.scatter import flat_position
-from pgmlang.inference.hybrid.jumps import FromLaw, Jumps, Offer, law_of, local_moves
+from pgmlang.inference.hybrid.jumps import FromLaw, Jumps, Offer, local_moves
 from pgmlang.inference.particles.direct import guesses_of
+from pgmlang.inference.particles.slices import law_of
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.step import Sweep, chain_step

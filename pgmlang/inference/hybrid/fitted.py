@@ -15,7 +15,8 @@ from pgmlang.graph.queries import Target, Targets, Using
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Request
 from pgmlang.inference.context import Context
-from pgmlang.inference.hybrid.jumps import FromLaw, Jumps, Offer, law_of, local_moves
+from pgmlang.inference.hybrid.jumps import EVEN_SHARE, FromLaw, Jumps, Offer, local_moves
+from pgmlang.inference.particles.slices import law_of
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.step import ChainStep, Sweep, chain_step
@@ -23,7 +24,6 @@ from pgmlang.inference.sampling.step import ChainStep, Sweep, chain_step
 _NAME = "variational_mcmc"
 _FITS = "ep", "vmp", "mean_field"
 _WIDENING = 1.5  # of each variance, since a fit that is too narrow never offers the tails
-_EVEN_SHARE = 0.05  # of a finite element's proposal
 _MOST_CORRELATED = 24  # elements, up to which the whole of EP's Gaussian is one block
 _MEMBERS = 4
 
@@ -119,7 +119,7 @@ def _in_blocks(variable: Variable, fit: Marginal, posterior: Posterior) -> Offer
     law: Law
     if fit.probs is not None:
         probs = fit.probs.reshape(len(ids), -1)
-        probs = (1 - _EVEN_SHARE) * probs + _EVEN_SHARE / probs.shape[1]
+        probs = (1 - EVEN_SHARE) * probs + EVEN_SHARE / probs.shape[1]
         law = Relabelled(
             law_of("Categorical", each(probs)), variable.domain.numbers.astype(np.int64)
         )

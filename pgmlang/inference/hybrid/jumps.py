@@ -13,9 +13,9 @@ from pgmlang.codegen.function import Function
 from pgmlang.codegen.natives import invoke
 from pgmlang.codegen.variates import exponential
 from pgmlang.codegen.writer import Writer
-from pgmlang.distributions import DISTRIBUTIONS, Law, Simple
-from pgmlang.expr.build import apply, as_expr, build, gather, loop_over
-from pgmlang.expr.nodes import Data, Expr, Operand, Symbol
+from pgmlang.distributions import Law
+from pgmlang.expr.build import apply, build, gather, loop_over
+from pgmlang.expr.nodes import Data, Expr, Symbol
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.gibbs.packing import packed, part
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
@@ -23,6 +23,8 @@ from pgmlang.inference.sampling.designs import one_by_one
 from pgmlang.inference.sampling.hamiltonian import Nuts
 from pgmlang.inference.sampling.posterior import Posterior, within_turns
 from pgmlang.inference.sampling.traits import smooth_elements
+
+EVEN_SHARE = 0.05  # of a finite element's proposal
 
 
 @dataclass
@@ -53,12 +55,6 @@ class FromLaw(Offer):
         return self.law.log_density(value)
 
 
-def law_of(name: str, *arguments: Operand) -> Simple:
-    distribution = DISTRIBUTIONS[name]
-    names = tuple(parameter.name for parameter in distribution.parameters)
-    return Simple(distribution, names, tuple(map(as_expr, arguments)))
-
-
 def local_moves(posterior: Posterior) -> list[Block]:
     """What goes between jumps, so that the chain moves even if all of them are refused."""
     smooth = smooth_elements(posterior)
@@ -86,10 +82,12 @@ class Jumps(Block):
 
     def start(self, state: Floats, generator: np.random.Generator) -> Move:
         reals, marks = np.array([self.steps], float), np.zeros(2, np.int64)
-        return _Jumping(_jump, self._functions, reals, self._ints, np.zeros(self._room), marks)
+        return Jumping(_jump, self._functions, reals, self._ints, np.zeros(self._room), marks)
 
 
-class _Jumping(Move):
+class Jumping(Move):
+    """Its marks count the jumps that were offered, and those that were taken."""
+
     def tune(self, state: Floats, last: bool) -> None:
         self.marks[:] = 0
 

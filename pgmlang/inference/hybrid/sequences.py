@@ -62,9 +62,9 @@ class SwitchSequence(Block):
 
 
 def switch_sequence(
-    posterior: Posterior, integral: Integral, chosen: Bools, most_steps: float
+    posterior: Posterior, integral: Integral, chosen: Bools, widest: float
 ) -> SwitchSequence | None:
-    """The block, if the part is Gaussian and a sweep would take less than `most_steps`."""
+    """The block, if the part is Gaussian and no front holds over the share `widest` of it."""
     block, graph, sites = integral.block, posterior.graph, Sites(posterior.graph, chosen)
     if not isinstance(block, JointGaussian) or len(sites.elements) < _SHORTEST:
         return None
@@ -91,8 +91,7 @@ def switch_sequence(
     ends = np.stack([join([block.columns.owners, nodes]), join([block.columns.elements, nodes])])
     fronts = fronts_of(changed, np.unique(join(slots)), ends, shares[block.elements])
     size = fronts.width * (fronts.width + 1)
-    steps = 4 * block.steps + count * size * (fronts.width + 6) + 30 * len(changed.elements)
-    if steps > most_steps or count * size > _MOST_NUMBERS:
+    if fronts.width > widest * len(nodes) or count * size > _MOST_NUMBERS:
         return None
     density = DensityView(integral.rest, posterior.observed)
     local, amounts = density.local(scopes), _amounts(terms, blankets)
@@ -107,7 +106,8 @@ def switch_sequence(
     room = integral.regions[-1] + 2 * len(changed.elements) + (count + 3) * size
     room += max(function.work_size for function in functions)
     reason = f"{posterior.names(chosen)} by changes and exchanges of states, in one pass"
-    steps += 4 * count * local.steps
+    steps = 4 * block.steps + 30 * len(changed.elements)
+    steps += count * (size * (fronts.width + 6) + 4 * local.steps)
     return SwitchSequence(reason, steps, functions, sites.numbers, ints, int(room))
 
 

@@ -70,7 +70,8 @@ class Chain:
     def advance(self, sweeps: int, elements: Ints, warming: bool) -> Floats:
         """Some elements after each sweep. It stops early once it is time for a checkpoint."""
         recorded = np.empty((sweeps, len(elements)))
-        given = self._program.rows, self.state, self.stream, warming, elements, recorded
+        beside = self.moves[-1].memory if self.moves else self.state
+        given = self._program.rows, self.state, beside, self.stream, warming, elements, recorded
         done, steps = _sweep.sized(np.inf)(*given)
         self.steps += steps
         self.warmed += done * warming
@@ -80,13 +81,20 @@ class Chain:
 
 @kernel
 def _sweep(
-    moves: Any, state: Floats, stream: Array, warming: bool, elements: Ints, recorded: Floats
+    moves: Any,
+    state: Floats,
+    beside: Floats,
+    stream: Array,
+    warming: bool,
+    elements: Ints,
+    recorded: Floats,
 ) -> tuple[int, float]:
     done, steps = 0, 0.0
     while done < len(recorded) and steps < _STEPS_BETWEEN_CHECKPOINTS:
         for position in range(len(moves)):
             steps += run_move(moves, position, state, stream, warming)
         for column in range(len(elements)):
-            recorded[done, column] = state[elements[column]]
+            element = elements[column]
+            recorded[done, column] = state[element] if element >= 0 else beside[-1 - element]
         done, steps = done + 1, steps + 10 * len(elements) + 20
     return done, steps

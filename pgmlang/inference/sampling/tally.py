@@ -1,21 +1,25 @@
 """Running summaries of draws, in memory that does not grow with their number."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from pgmlang.base.arrays import NO_INTS, Floats, Ints, starts_of
+from pgmlang.base.arrays import NO_INTS, Floats, Ints, join, starts_of
 from pgmlang.base.kernel import kernel
 
 _MOST_TRACED = 1 << 23  # numbers
+_MOST_AIDS = 256  # that are traced
 _FEWEST_ROWS = 8192  # of a trace over all chains, before it is thinned
 
 
 @dataclass(eq=False)
 class Watch:
-    """What to summarise: the columns that `derive` makes from some `elements` of each state."""
+    """What to summarise: the columns that `derive` makes from some `elements` of each state.
+
+    An element `-1 - k` is the number at k in the memory of the sweep's last move.
+    """
 
     elements: Ints
     sizes: Ints  # for each column, 0; or the number of states, if it holds a state's position
@@ -26,21 +30,50 @@ class Watch:
     events: Ints = field(default_factory=lambda: NO_INTS)  # probabilities, which need a hit
     guards: int = 0  # the last columns are not asked about; they show an improper posterior
     means: Ints = field(default_factory=lambda: NO_INTS)  # columns whose mean is the answer
+    aids: range = range(0)  # columns that sharpen an answer, and need not converge themselves
+    unreported: Ints = field(default_factory=lambda: NO_INTS)  # whose error is no answer's
 
     @cached_property
     def starts(self) -> Ints:
         """Where each column's counts start."""
         return starts_of(self.sizes)
 
+    def aided(self, places: Ints, outdone: Ints, errorless: int = 0) -> "Watch":
+        """With numbers at `places` of the last move's memory as aids, before the guards.
+
+        Their means answer for the `outdone` columns, though the last `errorless` only for spreads.
+        """
+        first, own = len(self.sizes) - self.guards, len(self.elements)
+        aids = range(first, first + len(places))
+
+        def derive(recorded: Floats) -> Floats:
+            made = self.derive(recorded[:, :own])
+            return np.concatenate([made[:, :first], recorded[:, own:], made[:, first:]], axis=1)
+
+        return replace(
+            self,
+            elements=join([self.elements, -1 - places]),
+            sizes=join([self.sizes[:first], np.zeros_like(places), self.sizes[first:]]),
+            name=lambda column: self.name(column - len(aids) * (column >= aids.stop)),
+            derive=derive,
+            aids=aids,
+            unreported=join([outdone, np.arange(aids.stop - errorless, aids.stop)]),
+        )
+
     def room(self, memory: int) -> tuple[Ints, int]:
         """The columns whose draws are kept, and at most how many draws."""
-        count, numbers = len(self.sizes), min(_MOST_TRACED, memory // 64)
+        count, numbers = len(self.sizes) - len(self.aids), min(_MOST_TRACED, memory // 64)
         most = count if self.whole_draws else max(1, numbers // _FEWEST_ROWS)
         traced = np.arange(count)
         if most < count:
             first = self.first_traced[: (most + 1) // 2]
             traced = np.union1d(first, np.linspace(0, count - 1, most - len(first)).astype(int))
-        return traced, max(_FEWEST_ROWS, 4 * self.whole_draws, numbers // max(len(traced), 1))
+        rows = max(_FEWEST_ROWS, 4 * self.whole_draws, numbers // max(len(traced), 1))
+        if self.aids:
+            shown = np.setdiff1d(self.aids, self.unreported)
+            traced += len(self.aids) * (traced >= self.aids.start)
+            traced = np.union1d(traced, shown[:: len(shown) // min(most, _MOST_AIDS) + 1])
+        return traced, rows
 
 
 class Tally:

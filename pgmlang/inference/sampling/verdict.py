@@ -111,7 +111,8 @@ def _runaways(summary: Summary) -> Ints:
 
 def _examine(summary: Summary, rule: Rule, verdict: Verdict, hasty: bool) -> None:
     draws = summary.level_traces()
-    real = summary.tallies[0].watch.sizes[summary.traced] == 0
+    watch = summary.tallies[0].watch
+    real = (watch.sizes[summary.traced] == 0) & ~np.isin(summary.traced, watch.aids)
     verdict.early = bool((_start_outside(draws) & real).any())
     if hasty and len(draws) > 4 * _SLOWEST:
         jumps = np.diff(draws[..., -_GLANCE:]).std(axis=(1, 2)) / summary.sd[summary.traced]
@@ -130,12 +131,15 @@ def _judge_mixing(
     size = np.full(len(rhat), np.inf)
     size[traced] = np.minimum(found.ess_bulk, found.ess_tail)
     asked = np.arange(len(rhat)) < len(rhat) - watch.guards
+    reported = asked[traced] & ~np.isin(traced, watch.unreported)
+    aids = slice(watch.aids.start, watch.aids.stop)
+    asked[aids], rhat[aids], size[aids] = False, 1.0, np.inf
     if (shown := asked[traced]).any():
         verdict.diagnostics |= {
             "rhat": float(rhat[asked].max()),
             "ess_bulk": float(found.ess_bulk[shown].min()),
             "ess_tail": float(found.ess_tail[shown].min()),
-            "mcse": float(found.mcse[shown].max()),
+            "mcse": float(found.mcse[reported].max(initial=0)),
         }
     too_few = np.where(asked, rule.size, LEAST.size) / size
     too_far = (rhat - 1) / (np.where(asked, rule.rhat, LEAST.rhat) - 1)
