@@ -2,14 +2,15 @@
 
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import IO, Any, Protocol, TypeAlias, get_args
 
 import numpy as np
 
 from pgmlang.base.arrays import Array
-from pgmlang.formats.data import csv_lines
+from pgmlang.formats.data import csv_cell, csv_joined, csv_lines, csv_runs
 from pgmlang.graph.answers import Answer, Quality
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.report.fields import fields_of
@@ -86,22 +87,22 @@ class CsvBatchWriter:
         ]
 
     def _write_rows(self, ids: Ids, blocks: list[list[Array]]) -> None:
-        starts = np.cumsum(
-            [len(ids), *(1 + len(self._headings.get(k, ())) for k in range(len(blocks)))]
-        )
-        count, step = len(blocks[0][0]), 1 + _CELLS_AT_ONCE // int(starts[-1])
-        for first in range(0, count, step):
-            rows = slice(first, min(first + step, count))
-            table = np.full((rows.stop - first, starts[-1]), None)
-            for column, values in enumerate(ids.values()):
-                table[:, column] = values[rows]
-            for start, arrays in zip(starts, blocks, strict=False):
-                column = start
-                for array in arrays:
-                    table[:, column : column + array.shape[1]] = array[rows]
-                    column += array.shape[1]
-                table[~arrays[0][rows, 0], start + 1 : column] = None
-            self._write(csv_lines(table.tolist()))
+        widths = [len(self._headings.get(number, ())) for number in range(len(blocks))]
+        step = 1 + _CELLS_AT_ONCE // (1 + sum(widths))
+        for first in range(0, len(blocks[0][0]), step):
+            rows = slice(first, first + step)
+            columns: list[Iterable[bytes]] = [map(csv_cell, own[rows]) for own in ids.values()]
+            for width, (flags, *arrays) in zip(widths, blocks, strict=True):
+                columns.append(_answer_cells(flags[rows], [each[rows] for each in arrays], width))
+            self._write(csv_joined(zip(*columns, strict=True)))
+
+
+def _answer_cells(flags: Array, arrays: Sequence[Array], width: int) -> Iterator[bytes]:
+    """For each row its flag, and its values unless it is impossible."""
+    alike = groupby((array for array in arrays if array.size), lambda array: array.dtype)
+    runs = [csv_runs(np.hstack(list(group))) for _, group in alike]
+    for cells in zip(csv_runs(flags), *runs, strict=True):
+        yield b",".join(cells) if cells[0] == b"true" else cells[0] + b"," * width
 
 
 def _heading(quantity: str, element: str, state: str | None) -> str:
@@ -162,12 +163,12 @@ class JsonBatchWriter:
     def finish(self) -> None:
         self._write(b"{")
         if self._ids:
-            self._write(b'"ids": ')
+            self._write(b'"ids":')
             self._emit(self._ids)
-            self._write(b", ")
-        self._write(b'"answers": [')
+            self._write(b",")
+        self._write(b'"answers":[')
         for number, document in self._answers.items():
-            self._write(b", " if number else b"")
+            self._write(b"," if number else b"")
             self._emit(document)
         self._write(b"]}\n")
 
@@ -180,18 +181,18 @@ class JsonBatchWriter:
         if isinstance(value, dict):
             self._write(b"{")
             for position, (key, item) in enumerate(value.items()):
-                self._write((b", " if position else b"") + json_bytes(key) + b": ")
+                self._write((b"," if position else b"") + json_bytes(key) + b":")
                 self._emit(item)
             self._write(b"}")
         elif isinstance(value, _Spooled):
             self._write(b"[")
             for run, count in enumerate(self._counts):
-                self._write(b", " if run else b"")
+                self._write(b"," if run else b"")
                 if run in value.pieces:
                     self._spool.seek(value.pieces[run][0])
                     self._write(self._spool.read(value.pieces[run][1]))
                 else:
-                    self._write(b", ".join([b"null"] * count))
+                    self._write(b",".join([b"null"] * count))
             self._write(b"]")
         else:
             self._write(json_bytes(value))

@@ -33,11 +33,14 @@ class Field:
         labels = (spell(axis[int(k)]) for axis, k in zip(self.indices, found, strict=True))
         return f"{self.name}[{', '.join(labels)}]"
 
-    def entries(self) -> Iterator[tuple[str, str | None]]:
-        """The element and state of each entry in a row of `values`."""
+    def elements(self) -> Iterator[str]:
         spelt = ([spell(label) for label in axis] for axis in self.indices)
         for labels in product(*spelt):
-            element = f"{self.name}[{', '.join(labels)}]" if labels else self.name
+            yield f"{self.name}[{', '.join(labels)}]" if labels else self.name
+
+    def entries(self) -> Iterator[tuple[str, str | None]]:
+        """The element and state of each entry in a row of `values`."""
+        for element in self.elements():
             for state in self.states or (None,):
                 yield element, state
 

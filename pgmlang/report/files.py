@@ -9,12 +9,12 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import OptionError
-from pgmlang.formats.data import csv_lines
+from pgmlang.formats.data import csv_cell, csv_joined, csv_lines, csv_runs
 from pgmlang.graph.answers import Answer
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query
 from pgmlang.graph.variables import Variable
-from pgmlang.report.fields import fields_of
+from pgmlang.report.fields import Field, fields_of
 
 UAI_QUESTIONS = {
     ".pr": "evidence",
@@ -23,10 +23,16 @@ UAI_QUESTIONS = {
     ".map": "map",
     ".mmap": "map",
 }
+_ROWS_AT_ONCE = 10_000
 
 
 def json_bytes(value: Any) -> bytes:
-    return json.dumps(value, allow_nan=False).encode()
+    import orjson
+
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError:  # half a surrogate pair in a label, or an id beyond 64 bits
+        return json.dumps(value, allow_nan=False).encode()
 
 
 def answers_json(answers: Sequence[Answer]) -> bytes:
@@ -39,13 +45,21 @@ def answers_csv(answers: Sequence[Answer], graph: FactorGraph) -> Iterator[bytes
     for answer in answers:
         query = answer.name or answer.query
         for field in fields_of(answer, graph):
-            entries = zip(field.entries(), field.values.ravel().tolist(), strict=True)
-            rows = ([query, field.quantity, *entry, value] for entry, value in entries)
-            while piece := csv_lines(islice(rows, 10_000)):
-                yield piece
+            yield from _field_csv(query, field)
         yield csv_lines(
             [query, key, None, None, getattr(answer, key)] for key in ("quality", "converged")
         )
+
+
+def _field_csv(query: str, field: Field) -> Iterator[bytes]:
+    start = csv_cell(query) + b"," + csv_cell(field.quantity) + b","
+    states = [b"," + csv_cell(state) for state in field.states or (None,)]
+    names = (start + csv_cell(element) for element in field.elements())
+    labels = (name + state for name in names for state in states)
+    values = field.values.reshape(-1, 1)
+    for first in range(0, len(values), _ROWS_AT_ONCE):
+        cells = csv_runs(values[first : first + _ROWS_AT_ONCE])
+        yield csv_joined(zip(islice(labels, len(cells)), cells, strict=True))
 
 
 def check_uai(suffix: str, queries: Sequence[Query], graph: FactorGraph) -> None:

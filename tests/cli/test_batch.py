@@ -68,7 +68,7 @@ def test_no_rows(cli, folder):
 def test_runs_of_rows_that_hold_no_arrays(tmp_path):
     solved = Answer(marginals={"x": Marginal((), ["a", "b"], np.array([0.25, 0.75]))})
     for make, expected in (
-        (batches.JsonBatchWriter, '"probs": [null, [0.25, 0.75], null]'),
+        (batches.JsonBatchWriter, '"probs":[null,[0.25,0.75],null]'),
         (
             lambda *files: batches.CsvBatchWriter(*files, None),
             "false,,\r\ntrue,0.25,0.75\r\nfalse,,",

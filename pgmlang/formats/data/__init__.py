@@ -1,7 +1,7 @@
 """Data input: CSV, JSON and .npz files, Python values, arrays and data frames."""
 
 from pgmlang.formats.data.cells import Bound, Cells, Request
-from pgmlang.formats.data.csv_writer import csv_lines
+from pgmlang.formats.data.csv_writer import csv_cell, csv_joined, csv_lines, csv_runs
 from pgmlang.formats.data.documents import read_json
 from pgmlang.formats.data.nested import cells_of
 from pgmlang.formats.data.rows import Rows, read_rows
@@ -15,7 +15,10 @@ __all__ = [
     "Rows",
     "Sources",
     "cells_of",
+    "csv_cell",
+    "csv_joined",
     "csv_lines",
+    "csv_runs",
     "number_of",
     "read_json",
     "read_rows",
