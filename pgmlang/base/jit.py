@@ -12,8 +12,11 @@ from typing import Any, cast
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.compiler import Compiler
 
+from pgmlang.base.collector import collector_paused
 from pgmlang.base.kernel import Kernel, P, R, policy
+from pgmlang.base.llvm import Callee, Outermost
 
 _lock = threading.RLock()
 
@@ -38,15 +41,20 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
 
 
 class _CompileTimer(event.Listener):  # type: ignore[misc]
-    """Adds up the time that Numba spends compiling, where one job may start another."""
+    """Adds up the time that Numba spends compiling, where one job may start another.
+
+    It also holds back the cycle collector, which would spend a tenth of that time in vain.
+    """
 
     def __init__(self) -> None:
         self.jobs = 0
         self.since = 0.0
+        self.pause = contextlib.ExitStack()
 
     def on_start(self, _: Any) -> None:
         if not self.jobs:
             self.since = perf_counter()
+            self.pause.enter_context(collector_paused())
         self.jobs += 1
 
     def on_end(self, _: Any) -> None:
@@ -54,6 +62,8 @@ class _CompileTimer(event.Listener):  # type: ignore[misc]
         now = perf_counter()
         policy.seconds_compiling += now - self.since
         self.since = now
+        if not self.jobs:
+            self.pause.close()
 
 
 event.register("numba:compile", _CompileTimer())
@@ -65,20 +75,35 @@ def compile_kernel(kernel: Kernel[P, R]) -> Callable[P, R]:
         if kernel.dispatcher is None and "native" in kernel.options:
             kernel.dispatcher = kernel.options["native"]()  # it makes its own compiled form
         if kernel.dispatcher is None:
-            source = cast(FunctionType, kernel.function)
-            names = dict(source.__globals__)
-            # Numba notices edits to this file alone, so the callees' code goes into the cache key.
-            stamp = zlib.crc32(marshal.dumps(source.__code__.co_code, 0))
-            for name in source.__code__.co_names:
-                if isinstance(names.get(name), Kernel):
-                    names[name] = compile_kernel(names[name])
-                    stamp = zlib.crc32(names[name].stamp, stamp)
-            copy = FunctionType(source.__code__, names, source.__name__, source.__defaults__)
-            copy.__qualname__ = f"{source.__qualname__}_{stamp:08x}"
-            options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-            dispatcher = numba.jit(nopython=True, **options | kernel.options)(copy)
-            dispatcher.stamp = marshal.dumps((source.__code__.replace(co_filename=""), stamp), 0)
-            with contextlib.suppress(RuntimeError):  # raised when no folder can be written
-                dispatcher._cache = _ForgivingCache(copy)
-            kernel.dispatcher = dispatcher
+            kernel.dispatcher = _dispatcher(kernel, Outermost if _is_lean(kernel) else Compiler)
         return kernel.dispatcher
+
+
+def _callee(kernel: Kernel[..., Any]) -> Any:
+    if not (_is_lean(kernel) and kernel.options.get("no_cpython_wrapper")):
+        return compile_kernel(kernel)
+    kernel.callee = kernel.callee or _dispatcher(kernel, Callee)
+    return kernel.callee
+
+
+def _is_lean(kernel: Kernel[..., Any]) -> bool:
+    return kernel.options.get("_nrt") is False
+
+
+def _dispatcher(kernel: Kernel[P, R], compiler: type) -> Callable[P, R]:
+    source = cast(FunctionType, kernel.function)
+    names = dict(source.__globals__)
+    # Numba notices edits to this file alone, so the callees' code goes into the cache key.
+    stamp = zlib.crc32(marshal.dumps((source.__code__.co_code, compiler.__name__), 0))
+    for name in source.__code__.co_names:
+        if isinstance(names.get(name), Kernel):
+            names[name] = _callee(names[name])
+            stamp = zlib.crc32(names[name].stamp, stamp)
+    copy = FunctionType(source.__code__, names, source.__name__, source.__defaults__)
+    copy.__qualname__ = f"{source.__qualname__}_{stamp:08x}"
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = numba.jit(nopython=True, pipeline_class=compiler, **options | kernel.options)(copy)
+    dispatcher.stamp = marshal.dumps((source.__code__.replace(co_filename=""), stamp), 0)
+    with contextlib.suppress(RuntimeError):  # raised when no folder can be written
+        dispatcher._cache = _ForgivingCache(copy)
+    return cast(Callable[P, R], dispatcher)

@@ -45,6 +45,7 @@ class Kernel(Generic[P, R]):
         self.function = function
         self.options = options
         self.dispatcher: Callable[P, R] | None = None
+        self.callee: Callable[P, R] | None = None  # a form that only other kernels can call
         self.__doc__ = function.__doc__
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
