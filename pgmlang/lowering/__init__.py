@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pgmlang.base.collector import collector_paused
 from pgmlang.base.source import Source
 from pgmlang.graph.queries import Using
 from pgmlang.lowering.namespace import FindStates, Namespace
@@ -34,7 +35,8 @@ def lower(
     """
     from pgmlang.lowering.model import lower_model
 
-    return lower_model(source, folder, inputs, extra_queries, find_states, horizon)
+    with collector_paused():
+        return lower_model(source, folder, inputs, extra_queries, find_states, horizon)
 
 
 def parse_literal(text: str) -> Any:

@@ -119,7 +119,8 @@ class Cases:
     def position(self, value: Expr) -> Expr:
         if self.domain:
             return value
-        if self.certain and self.high - self.low < _LISTED_STATES:
+        # Listing the values must not cost much more than a test against each cut would.
+        if self.certain and self.high - self.low < _LISTED_STATES + 64 * len(self.cuts):
             classes = self.cuts.searchsorted(np.arange(self.low, self.high + 1), "right")
             return gather(constant(classes), [value - int(self.low)])
         return apply("add", 0, *(value >= int(cut) for cut in self.cuts))

@@ -1,6 +1,7 @@
 """Runs the grammar's tables over the tokens."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from pgmlang.base.errors import Error, ModelError, raise_all
@@ -63,6 +64,18 @@ def single_line(span: Span) -> str:
     return "".join(pieces)
 
 
+@cache
+def _promoted(below: int, symbol: str, following: str) -> int:
+    """The state once a lone part has risen, as a name does through every level of precedence."""
+    moves, rules, _, _ = tables()
+    state = moves[below][symbol]
+    if (move := moves[state].get(following, 0)) < 0:
+        symbol, length, action, _, _ = rules[~move]
+        if length == 1 and not action:
+            return _promoted(below, symbol, following)
+    return state
+
+
 class _Parser:
     def __init__(self, source: Source, is_query: bool = False) -> None:
         self.source = source
@@ -92,7 +105,7 @@ class _Parser:
             while (move := moves[states[-1]].get(kind)) is not None and move < 0:
                 symbol, length, action, taken, spliced = rules[~move]
                 if length == 1 and not action:
-                    states[-1] = moves[states[-2]][symbol]
+                    states[-1] = _promoted(states[-2], symbol, kind)
                     continue
                 bottom = len(stack) - length
                 begin = stack[bottom][1] if length else token_start
