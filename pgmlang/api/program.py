@@ -75,7 +75,8 @@ class Program:
         try:
             return insist_converged(presented(execute(chosen, numbers, run), self._model.graph))
         except ImpossibleEvidence:
-            raise explain_impossible(chosen.problem, numbers, self._budget) from None
+            written = chosen.unrolled or chosen.problem
+            raise explain_impossible(written, numbers, self._budget) from None
 
     def run_batch(self, rows: Any, given: Mapping[str, Any] | None = None) -> Answer:
         """One answer whose arrays have a leading axis over the rows of evidence.

@@ -61,6 +61,11 @@ class Variable:
         """The expression that reads this variable."""
         return Random(self.name, self.first, self.shape, self.domain.number_kind)
 
+    @property
+    def names(self) -> list[str]:
+        """What the model's text calls it. A bundle of variables has a name for each."""
+        return [self.name]
+
     def element_name(self, element: int) -> str:
         """An element as a user writes it: `x[3, low]`."""
         if not self.axes:

@@ -40,9 +40,13 @@ def _described(step: Step, graph: FactorGraph) -> PlannedStep:
     order = (
         e for e in ([] if estimate.order is None else estimate.order) if e < graph.element_count
     )
+
+    def names_of(name: str) -> list[str]:
+        return graph.by_name[name].names if name in graph.by_name else [name]
+
     return PlannedStep(
         estimate.algorithm,
-        [variable.name for variable in graph.variables_among(step.elements())],
+        [name for variable in graph.variables_among(step.elements()) for name in variable.names],
         estimate.reason,
         float(estimate.seconds),
         int(estimate.bytes),
@@ -50,7 +54,7 @@ def _described(step: Step, graph: FactorGraph) -> PlannedStep:
         estimate.log2_entries,
         [graph.element_name(int(element)) for element in islice(order, _SHOWN_ORDER)],
         estimate.notes,
-        estimate.integrated,
+        estimate.integrated and [own for name in estimate.integrated for own in names_of(name)],
     )
 
 
@@ -62,6 +66,7 @@ class Plan:
     budget: Budget
     step: Step
     explain_others: Callable[[], dict[str, str]]
+    unrolled: Problem | None = None  # as it was written, if `problem` has it rolled into plates
 
     @property
     def algorithm(self) -> str:

@@ -10,9 +10,9 @@ from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Query, Setting
 from pgmlang.inference.context import Budget
 from pgmlang.inference.problem import Columns, Problem
-from pgmlang.planner.choosing import plan
 from pgmlang.planner.plan import Plan
 from pgmlang.planner.problems import problem_of
+from pgmlang.planner.rolled import plan_rolled
 from pgmlang.runtime.conflicts import observation
 
 
@@ -57,7 +57,7 @@ class Layout:
         self, graph: FactorGraph, query: Query, example: Floats, runs: int, budget: Budget
     ) -> Plan:
         """A plan for evidence in this layout, of which `example` is one raw row."""
-        return plan(self.problem(graph, query, self.rows(example[None])[0], runs), budget)
+        return plan_rolled(self.problem(graph, query, self.rows(example[None])[0], runs), budget)
 
     def row(self, raw: Floats, graph: FactorGraph) -> Floats:
         numbers = raw[self._kept]

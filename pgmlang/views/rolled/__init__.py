@@ -1,0 +1,1 @@
+"""A model of many like statements, read as arrays and plates."""
