@@ -1,10 +1,11 @@
 """The log of a weight, taken inside the expression so that it does not underflow first."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from pgmlang.base.source import Span
-from pgmlang.expr.build import apply, check, rebuild, reduce, select, switch
-from pgmlang.expr.nodes import Apply, Check, Constant, Data, Expr, Gather, Reduce, Switch
+from pgmlang.expr.build import apply, check, constant, rebuild, reduce, select, switch
+from pgmlang.expr.nodes import Apply, Check, Constant, Data, Expr, Gather, Random, Reduce, Switch
 
 _NEVER_NEGATIVE = ("exp", "abs", "sqrt", "logistic", "normal_cdf", "softmax")
 
@@ -22,6 +23,10 @@ def log_of(value: Expr, span: Span | None = None) -> Expr:
         return switch(value.selector, [log_of(branch, span) for branch in value.branches])
     if isinstance(value, Check):
         return rebuild(value, [log_of(value.value, span), *value.children[1:]])
+    if _has_signed_terms(value):
+        message = "a weight cannot be negative, but this product is"
+        sound = check(constant(0.0), _termwise(value, _sign) >= 0, message, span=span)
+        return log_of(_termwise(value, _magnitude), span) + sound
     if isinstance(value, Reduce) and value.reduction == "prod":
         return reduce("sum", value.plate, log_of(value.body, span), value.span)
     if isinstance(value, Apply) and (log := _log_of_operation(value, span)):
@@ -29,6 +34,53 @@ def log_of(value: Expr, span: Span | None = None) -> Expr:
     if not never_negative(value):
         value = check(value, value >= 0, "a weight cannot be negative, but is {}", value, span=span)
     return apply("log", value, span=span)
+
+
+def _terms(value: Expr) -> Sequence[Expr]:
+    """What a product multiplies, or nothing if this is not one."""
+    if isinstance(value, Reduce) and value.reduction == "prod":
+        return [value.body]
+    return value.children if isinstance(value, Apply) and value.name == "mul" else ()
+
+
+def _has_signed_terms(value: Expr) -> bool:
+    """Whether a product over a loop may have negative terms, whose signs can cancel.
+
+    The bounds of real variables are not known here, and `abs` would hide that a product of them
+    is conjugate, so each of their terms must itself be a weight.
+    """
+    if isinstance(value, Reduce) and value.reduction == "prod":
+        return not never_negative(value) and not _reads_real_variable(value)
+    return any(map(_has_signed_terms, _terms(value)))
+
+
+def _reads_real_variable(root: Expr) -> bool:
+    pending, seen = [root], {root}
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Random) and node.kind == "real":
+            return True
+        pending += [child for child in node.children if child.random and child not in seen]
+        seen.update(node.children)
+    return False
+
+
+def _termwise(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """The product with each of its terms changed."""
+    if isinstance(value, Switch):
+        return switch(value.selector, [_termwise(branch, change) for branch in value.branches])
+    if not (terms := _terms(value)):
+        return change(value)
+    changed = [_termwise(term, change) for term in terms]
+    return rebuild(value, [*changed, *value.children[len(changed) :]])
+
+
+def _magnitude(term: Expr) -> Expr:
+    return term if never_negative(term) else apply("abs", term)
+
+
+def _sign(term: Expr) -> Expr:
+    return select(term < 0, -1, select(term > 0, 1, 0))
 
 
 def _log_of_operation(value: Apply, span: Span | None) -> Expr | None:

@@ -199,3 +199,37 @@ def test_a_table_that_is_too_large_is_refused_unless_it_is_irrelevant():
     assert model.query("expect(x[0])").value == approx(0.25)
     with pytest.raises(pgmlang.NotApplicable, match="entries"):
         model.query("expect(far)", using="elimination")
+
+
+@pytest.mark.parametrize("count", [4, 30])
+def test_negative_terms_of_a_product_may_cancel(count):
+    model = pgmlang.loads(f"""
+        var x[{count}]: 0..2
+        require sum(x == 0) % 2 == 0 or any(x == 1)
+        factor 3 * prod([(x[i] - 1) * (1 + x[i]) for i in 0..<{count}])
+    """)
+    even_terms = ((3 + 1) ** count + (3 - 1) ** count) / 2  # the terms are -1, 0 and 3
+    assert model.query("evidence()").log_evidence == approx(math.log(3 * even_terms))
+
+
+def test_a_product_that_is_negative_is_refused():
+    with pytest.raises(pgmlang.ModelError, match="cannot be negative"):
+        pgmlang.loads("var x[3]: 0..2\nfactor prod(x - 1)").query("evidence()")
+
+
+def test_terms_that_only_might_be_negative_stay_apart():
+    model = pgmlang.loads("var x[20]: bool\nfactor prod(1 - 0.5 * x)")
+    assert model.query("evidence()").log_evidence == approx(20 * math.log(1.5))
+    assert model.compile("evidence()").plan.to_dict()["steps"][0].get("width", 0) <= 1
+
+
+def test_a_wide_choice_inside_a_loop_over_states():
+    model = pgmlang.loads(
+        """
+        data w[3, 3, 2]: real
+        var x[4]: 0..<3 ~ DiscreteUniform(0..<3)
+        y ~ if x[0] == x[1] then Categorical(w[x[2], x[3]]) else {0: 0.25, 1: 0.75}
+    """,
+        {"w": np.tile([[1.0, 0.0], [0.5, 0.5], [0.0, 1.0]], (3, 1, 1))},
+    )
+    assert model.query("expect(y)").value == approx(0.5 / 3 + 0.75 * 2 / 3)

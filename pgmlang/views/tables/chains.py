@@ -53,7 +53,11 @@ def wants_gate(place: Place, selector: Expr, branches: Sequence[Expr]) -> bool:
     widest = max(map(entries_of, branches))
     gated = len(branches) * widest * widest * entries_of(selector)
     dense = entries_of(selector, *branches)
-    return dense > max(gated, SMALL_TABLE) and place.child not in slots_of(selector, *branches)
+    return (
+        dense > max(gated, SMALL_TABLE)
+        and place.child not in slots_of(selector, *branches)
+        and place.is_closed(selector, *branches)
+    )
 
 
 def gate(place: Place, selector: Expr, branches: Sequence[Expr], kind: Kind) -> Expr:

@@ -149,7 +149,7 @@ class Grounding(Place):
 
     def _choice(self, node: Switch) -> Expr:
         selector = self.ground(node.selector)
-        if slots_of(selector):
+        if slots_of(selector) or not self.is_closed(selector):
             return self._random_choice(selector, [self.ground(b) for b in node.branches], node)
         taken, faults = self.rows.attempt(selector)
         branches = [self.only(taken == k).ground(b) for k, b in enumerate(node.branches)]

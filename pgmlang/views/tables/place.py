@@ -7,7 +7,7 @@ from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.build import check
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import Expr, Kind
-from pgmlang.views.tables.grids import Grid, Slot, entries_of, slots_of, tabulate
+from pgmlang.views.tables.grids import Grid, Slot, Soundness, entries_of, slots_of, tabulate
 from pgmlang.views.tables.workspace import Workspace, distinct, function_values
 
 
@@ -25,6 +25,14 @@ class Place:
 
     def grids(self, expression: Expr, last: Slot | None = None) -> list[Grid]:
         return list(tabulate(expression, self.rows, np.flatnonzero(self.live), self.space, last))
+
+    def is_closed(self, *expressions: Expr) -> bool:
+        """Whether they can be tabulated apart: not if they read the index of a loop around them."""
+        free = {s for e in expressions for s in e.free if not isinstance(s, Slot | Soundness)}
+        rows: Rows | None = self.rows
+        while free and rows:
+            free, rows = free.difference(rows.bound), rows.parent
+        return not free
 
     def slot(self, ids: Ints, kind: Kind) -> Slot:
         if not self.live.all():
@@ -63,7 +71,8 @@ class Place:
         """The expression as one auxiliary element, if it has far fewer values than entries."""
         if expression not in self._compressed:
             result, entries = expression, entries_of(expression)
-            if entries > 3 and not expression.shape and self.child not in slots_of(expression):
+            is_wide = entries > 3 and not expression.shape
+            if is_wide and self.child not in slots_of(expression) and self.is_closed(expression):
                 grids = [] if isinstance(expression, Slot) else self.grids(expression)
                 most = (distinct(function_values(grid))[0].max() for grid in grids)
                 if 2 * max(most, default=entries) <= entries:

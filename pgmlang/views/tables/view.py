@@ -267,6 +267,8 @@ def _add_weights(
     if faulty.any():
         _suspect(workspace, grid, faulty, family)
         logs = np.where(faulty, 0.0, logs)
+    if isinstance(family, Weight) and not logs.any():
+        return  # a weight of 1 would only tie its elements together
     functional = children is not None and isinstance(family, Definition)
     workspace.add_factors(grid.scope, logs, -1 if children is None else children, functional)
 
