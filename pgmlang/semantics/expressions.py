@@ -1,6 +1,7 @@
 """From the syntax of an expression to its meaning, checking it on the way."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pgmlang.base.errors import ModelError, near_miss
@@ -15,10 +16,17 @@ from pgmlang.semantics.functions import CONSTANTS, FUNCTIONS, call_built_in
 from pgmlang.semantics.labels import as_condition, as_integer, as_number, word
 from pgmlang.semantics.laws import tail_probability
 from pgmlang.semantics.lazy import MAX_DEPTH, TERMS_PER_SUBMODEL, each
-from pgmlang.semantics.scope import Scope
+from pgmlang.semantics.scope import Knowledge, Scope
 from pgmlang.semantics.series import array_of, as_array, as_scalar, as_series, as_value
 from pgmlang.semantics.static import fixed_integer, is_fixed, structural
-from pgmlang.semantics.types import BUILT_IN_TYPES, MAX_AXES, listed_domain, state_of, type_of
+from pgmlang.semantics.types import (
+    BUILT_IN_TYPES,
+    MAX_AXES,
+    axis_of,
+    listed_domain,
+    state_of,
+    type_of,
+)
 from pgmlang.semantics.values import (
     Closure,
     Interval,
@@ -247,11 +255,18 @@ def open_head(
         if sum(isinstance(part, Loop) for part in (*outer, *plate)) > MAX_AXES:
             raise ModelError(f"loops are nested more than {MAX_AXES} deep", clause.name.span)
         if series.axis and isinstance(loop := series.plate[0], Loop):
-            known.loop_axes[loop.symbol] = series.axis
+            known.loop_axes[loop.symbol] = _listed_axis(values, known) or series.axis
         inner.bind(clause.name, series.item)
         if clause.condition:
             plate.append(guard_of(clause.condition, inner))
     return tuple(plate), inner, series.axis if len(plate) == 1 else None
+
+
+def _listed_axis(values: Meaning, known: Knowledge) -> Axis | None:
+    """The variables of a loop over `{2, 5}` are indexed by 2 and 5, if that can be a type."""
+    with suppress(ModelError):
+        return axis_of(values, known) if isinstance(values, Listing) else None
+    return None
 
 
 def guard_of(node: tree.Node, scope: Scope) -> Guard:
