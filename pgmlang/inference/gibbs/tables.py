@@ -22,6 +22,7 @@ from pgmlang.inference.gibbs.spins import Spins
 from pgmlang.inference.gibbs.ties import ties_of
 from pgmlang.inference.sampling.blocks import Block
 from pgmlang.inference.sampling.chains import FIRST_DRAWS, run_chains
+from pgmlang.inference.sampling.options import fixed_draws
 from pgmlang.inference.sampling.tally import Summary, Watch
 from pgmlang.views.pairwise.field import Field, FieldBuilder
 
@@ -119,7 +120,7 @@ class TablesStep:
         self._usual = np.isin(nodes.elements, problem.free)
         self._usual_scheme = self._planned(self._usual)
         steps = sum(block.steps for block in self._usual_scheme.blocks(nodes.field))
-        sweeps = (self.options["draws"] or FIRST_DRAWS) + self.options["chains"] * Block.warmup
+        sweeps = (fixed_draws(self.options) or FIRST_DRAWS) + self.options["chains"] * Block.warmup
         held = self.options["chains"] * (16 * len(nodes.tables.logs) + 8 * int(steps))
         seconds = _SECONDS_PER_STEP * steps * sweeps
         self.estimate = Estimate(self._usual_scheme.reason, seconds, held, "sampled")

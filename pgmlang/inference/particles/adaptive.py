@@ -19,11 +19,12 @@ from pgmlang.graph.families import Definition, Draw, Weight
 from pgmlang.inference.algorithm import Request
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.particles.direct import Ancestral, WeightedStep, declining, with_proposal
-from pgmlang.inference.particles.mixture import Mixture, around_modes
+from pgmlang.inference.particles.mixture import Mixture, around
 from pgmlang.inference.particles.tempering import tuned
 from pgmlang.inference.particles.weights import ENOUGH_SIZE, Weights
 from pgmlang.inference.problem import Problem, Step
-from pgmlang.inference.sampling.posterior import Posterior, elements_defined, only
+from pgmlang.inference.sampling.modes import Modes
+from pgmlang.inference.sampling.posterior import Posterior, elements_defined, fragments, only
 from pgmlang.inference.sampling.starts import Starts
 from pgmlang.inference.sampling.summing import summed_out
 from pgmlang.views.density import DensityView
@@ -66,14 +67,14 @@ class Adaptive(WeightedStep):
     def run(self, numbers: Floats, context: Context) -> Answer:
         start = self._starts.given(self.problem.numbers(numbers), context)
         generator = context.generator(3)
-        states = [start(generator) for _ in range(_STARTS)]
-        points = np.array(list(map(self.gradient.position_of, states)))
-        mixture = around_modes(partial(self.gradient.at, states[0].copy()), points, context)
-        mixture, share = self._fitted(mixture, states[0], context)
+        state, gradient = start(generator), self.gradient
+        modes = Modes(gradient, state.copy(), partial(start, generator), _STARTS, context)
+        mixture = around(modes, gradient.position_of(state))
+        mixture, share = self._fitted(mixture, state, context)
 
         def source(count: int, generator: np.random.Generator, watched: Ints) -> Any:
             points = mixture.draw(count, generator)
-            logs, recorded = self._weighed(states[0], points, generator, watched)
+            logs, recorded = self._weighed(state, points, generator, watched)
             return logs - mixture.log_density(points), recorded
 
         if share >= _FAIR_SHARE or self._may_be_improper:
@@ -85,7 +86,7 @@ class Adaptive(WeightedStep):
                 or context.seconds_left() <= 0
             ):
                 return answer
-        return self._tempered(mixture, states[0], context)
+        return self._tempered(mixture, state, context)
 
     def _weighed(
         self, state: Floats, points: Floats, generator: np.random.Generator, watched: Ints
@@ -209,8 +210,8 @@ def propose(problem: Problem, request: Request) -> Step | str:
         return with_proposal(problem, request)
     whole = problem.derived(Posterior.of)
     posterior, names = summed_out(whole, _MOST_SUMMED_STATES, whole.free)
-    discrete = posterior.free & ~posterior.continuous
-    if discrete.any() or not posterior.free.any() or len(problem.given.sometimes):
+    unfit = (posterior.free & ~posterior.continuous) | fragments(posterior.graph, posterior.free)
+    if unfit.any() or not posterior.free.any() or len(problem.given.sometimes):
         reason = "the model's own laws are the proposal, as no continuous density is left to fit"
         return Ancestral(problem, request, reason, problem.core)
     if posterior.free.sum() > _MOST_COORDINATES:

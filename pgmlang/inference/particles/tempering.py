@@ -11,8 +11,9 @@ from pgmlang.codegen.function import Function, drive
 from pgmlang.codegen.natives import invoke
 from pgmlang.codegen.variates import normal, streams, uniform
 from pgmlang.inference.context import Context
-from pgmlang.inference.particles.mixture import moments, root_of
+from pgmlang.inference.particles.mixture import moments
 from pgmlang.inference.particles.weights import Weights, resampled
+from pgmlang.inference.sampling.modes import root_of
 
 _KEPT_SHARE = 0.8  # of the effective size, at each rise of the power
 _MOST_RUNGS = 400

@@ -12,6 +12,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.sampling.blocks import Block
+from pgmlang.inference.sampling.options import fixed_draws
 from pgmlang.inference.sampling.sweep import Chain
 from pgmlang.inference.sampling.tally import Summary, Tally, Watch
 from pgmlang.inference.sampling.verdict import (
@@ -61,7 +62,7 @@ class _Chains:
         context: Context,
     ) -> None:
         self.watch, self.context = watch, context
-        self.fixed: int | None = options.get("draws")
+        self.fixed = fixed_draws(options)
         self.rule = Rule(max(STOPPING.size, watch.whole_draws), STOPPING.rhat)
         self.rule = LEAST if self.fixed else self.rule
         self.warmup: int = options.get("warmup")  # type: ignore[assignment]

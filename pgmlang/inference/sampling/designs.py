@@ -20,7 +20,14 @@ from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.sites import SiteMetropolis
 from pgmlang.inference.sampling.step import Sweep, chain_step
 from pgmlang.inference.sampling.summing import summed_out
-from pgmlang.inference.sampling.traits import behind, constrained, counted, scalars, smooth_elements
+from pgmlang.inference.sampling.traits import (
+    behind,
+    constrained,
+    counted,
+    may_have_modes,
+    scalars,
+    smooth_elements,
+)
 
 _SUMMED_BY_DEFAULT = 16  # states; with more, alternating costs less
 _SUMMED_FOR_HMC = 256
@@ -57,7 +64,9 @@ def _best_mix(posterior: Posterior) -> Sweep:
     there is no neck, and a short run shows whether that is so.
     """
     scales, fewest_effects = _scales(posterior)
-    blocks = _conjugate(posterior) if fewest_effects >= _MANY_EFFECTS else None
+    few = 0 < posterior.continuous.sum() <= _MANY_COORDINATES
+    parted = few and (posterior.free == posterior.continuous).all() and may_have_modes(posterior)
+    blocks = None if parted or fewest_effects < _MANY_EFFECTS else _conjugate(posterior)
     if blocks is None:
         return _with_gradients(posterior)
     if not scales.any():

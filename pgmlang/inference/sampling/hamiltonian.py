@@ -22,7 +22,7 @@ _CAREFUL = 0.9, 0.97, 0.995  # the acceptance to aim at after divergences
 _FIRST_DEPTH = 5  # while the metric is still poor, long trajectories are wasted
 
 
-class _Together(Block):
+class Together(Block):
     kernel: Kernel[..., float]
     acceptance: float
     method: str
@@ -31,8 +31,9 @@ class _Together(Block):
         self.pooling = pooling = Pooling(posterior.graph, chosen)
         graph, count = pooling.graph, pooling.graph.element_count
         view = DensityView(graph, padded(posterior.observed, count))
-        gradient = view.gradient(padded(chosen, count), pooling.effects)
+        self.gradient = gradient = view.gradient(padded(chosen, count), pooling.effects)
         self.functions = gradient.function, gradient.inverse
+        self.chosen = chosen
         self.size = size = gradient.size
         definitions = (f for f in posterior.graph.families if isinstance(f, Definition))
         shared = np.flatnonzero(posterior.free | elements_defined(posterior.graph, definitions))
@@ -57,19 +58,26 @@ class _Together(Block):
     def start(self, state: Floats, generator: np.random.Generator) -> Move:
         return _Adapting(self, state)
 
+    def own_state(self, state: Floats) -> Floats:
+        """A chain's state, and after it the first settings of the pooled effects."""
+        own = np.append(state, np.zeros(self.pooling.graph.element_count - len(state)))
+        with np.errstate(all="ignore"):
+            self.pooling.prepare(own)
+        return own
 
-class Nuts(_Together):
+
+class Nuts(Together):
     algorithm, method, warmup = "hmc", "the No-U-Turn sampler", 250
     kernel, acceptance = nuts.no_u_turn, 0.8
 
 
-class RandomWalk(_Together):
+class RandomWalk(Together):
     algorithm, method, warmup = "metropolis", "an adaptive random walk", 3000
     kernel, acceptance = nuts.random_walk, 0.3
 
 
 class _Adapting(Move):
-    def __init__(self, block: _Together, state: Floats) -> None:
+    def __init__(self, block: Together, state: Floats) -> None:
         memory, marks = np.zeros(block.room), np.zeros(nuts.MARKS, np.int64)
         super().__init__(
             block.kernel, block.functions, ints=block.layout, memory=memory, marks=marks
@@ -79,10 +87,8 @@ class _Adapting(Move):
         self.scales = rows[nuts.NUMBERS :].reshape(nuts.ROWS, block.size)[nuts.SCALES]
         self.directions = directions.reshape(-1, block.size + 1)
         self.history = history.reshape(-1, block.width)
-        self.own[: len(state)] = state
+        self.own[:] = block.own_state(state)
         self.history[0, 2 * block.size :] = self.own[block.layout[nuts.RECORDED :]]
-        with np.errstate(all="ignore"):
-            block.pooling.prepare(self.own)
         self._replay(self.history[:1])
         pull = np.abs(self.history[0, block.size : 2 * block.size])
         self.scales[:] = 1 / np.sqrt(np.fmax(pull, 1))

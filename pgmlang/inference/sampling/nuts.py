@@ -1,6 +1,6 @@
-"""Moves over unconstrained coordinates: the No-U-Turn sampler, and a random walk.
+"""Moves over unconstrained coordinates: the No-U-Turn sampler, a random walk, and leaps.
 
-Both see the coordinates through a metric: a scale for each, and a few stretched directions.
+The first two see coordinates through a metric: a scale for each, and a few stretched directions.
 A move's `memory` holds some numbers, rows as long as the position, and the parts that `layout`
 locates.
 """
@@ -18,6 +18,7 @@ from pgmlang.inference.sampling.blocks import function_at, move_kernel
 
 DEEPEST = 10
 _DIVERGENT = 1000.0  # an error in the energy
+_FAR = 8.0  # from a mode, as a mean square of standard deviations
 
 # The numbers at the start of `memory`.
 LOG_DENSITY, STEP, LOG_STEP_SUM, ACCEPTANCE_WANTED, STEPS_EACH, NUMBERS = 0, 1, 2, 3, 4, 8
@@ -285,6 +286,49 @@ def random_walk(
         if warming:
             _learn(layout, memory, marks, acceptance)
     return float(2 * memory[STEPS_EACH])
+
+
+@move_kernel
+def leap(
+    functions: Any,
+    modes: Floats,
+    layout: Ints,
+    memory: Floats,
+    marks: Ints,
+    state: Floats,
+    stream: Array,
+    warming: bool,
+) -> float:
+    """Offers the point that lies to a second mode as the position does to a first.
+
+    Each mode is its log volume, its centre, its root and the root's inverse.
+    """
+    if not _enter(functions, layout, memory, marks, state, stream):
+        return float(memory[STEPS_EACH])
+    size = layout[SIZE]
+    width, position = 1 + size + 2 * size * size, _row(memory, size, POSITION)
+    offer, standard, count = (
+        _row(memory, size, _OFFER),
+        _row(memory, size, _SUM),
+        len(modes) // width,
+    )
+    for _ in range(count):
+        first = shifted(modes, width * int(uniform(stream) * count))
+        second = shifted(modes, width * int(uniform(stream) * count))
+        for at in range(size):
+            offer[at] = position[at] - first[1 + at]
+        for at in range(size):
+            standard[at] = dot(shifted(first, 1 + size * (1 + size + at)), offer, size)
+        if dot(standard, standard, size) > _FAR * (size + 5):  # the same on the way back
+            continue
+        for at in range(size):
+            offer[at] = second[1 + at] + dot(shifted(second, 1 + size * (1 + at)), standard, size)
+        height = _evaluate(functions, layout, memory, offer, stream, 0)
+        if np.log(uniform(stream)) < height + second[0] - memory[LOG_DENSITY] - first[0]:
+            _copy(position, offer, size)
+            memory[LOG_DENSITY] = height
+    _leave(functions, layout, memory, state, stream)
+    return float(memory[STEPS_EACH])
 
 
 @kernel

@@ -15,6 +15,7 @@ from pgmlang.graph.families import Draw, Family, Weight, defined_elements, restr
 from pgmlang.graph.surgery import pruned
 from pgmlang.graph.variables import Axis, Variable
 from pgmlang.inference.problem import Problem
+from pgmlang.views.density.coordinates import RANKS
 from pgmlang.views.density.rows import target_of
 from pgmlang.views.density.view import DensityView
 
@@ -82,6 +83,16 @@ def unknowns(graph: FactorGraph, observed: Bools) -> Bools:
     free = elements_defined(graph, (f for f in graph.families if isinstance(f, Draw)))
     free[graph.weightless] = True
     return free & ~observed
+
+
+def fragments(graph: FactorGraph, free: Bools) -> Bools:
+    """The free entries of each simplex or covariance of which other entries are known."""
+    found = np.zeros_like(free)
+    for variable in graph.variables_among(np.flatnonzero(free)):
+        if rank := RANKS.get(variable.domain.kind):
+            own = free[variable.ids]
+            found[variable.ids] = own & ~own.all(tuple(range(-rank, 0)), keepdims=True)
+    return found
 
 
 def only(graph: FactorGraph, families: Iterable[Family]) -> FactorGraph:

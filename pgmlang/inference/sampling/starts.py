@@ -128,6 +128,8 @@ def _tamed_family(family: Family, free: Bools, reach: Expr) -> Iterator[Family]:
         return
     unknown = free[defined_elements(family)]
     whole, some = np.asarray(unknown.all(axis=1)), np.asarray(unknown.any(axis=1))
+    if family.law.support == "simplex":  # nothing else could stand in for the rest of one
+        whole = some
     if whole.any():
         yield replace(restricted(family, whole), law=_tamed(family.law, reach))
     if not some.all():

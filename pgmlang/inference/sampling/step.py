@@ -15,10 +15,12 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.problem import Columns, Problem, Step
 from pgmlang.inference.sampling.blocks import Block
 from pgmlang.inference.sampling.chains import FIRST_DRAWS, run_chains
+from pgmlang.inference.sampling.options import fixed_draws
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.prediction import prediction
 from pgmlang.inference.sampling.readout import Readout, refusal
 from pgmlang.inference.sampling.starts import Starts
+from pgmlang.inference.sampling.survey import surveyed, surveyor_of
 from pgmlang.inference.sampling.tally import Watch
 
 SECONDS_PER_STEP = 5e-10
@@ -62,6 +64,7 @@ class _Sampler:
         self.sweep = design(posterior) if posterior.free.any() else Sweep(posterior, ())
         self.blocks = [*self.sweep.blocks, *prediction(self.sweep.posterior, problem)]
         self.starts = Starts(posterior)
+        self.surveyor = surveyor_of(posterior, self.sweep.blocks, self.sweep.integrated or ())
         named = (name for block in self.blocks for name in block.algorithm.split())
         self.algorithms = list(dict.fromkeys(named)) or ["forward"]
 
@@ -96,7 +99,7 @@ class ChainStep(Step):
         self.named = [using.algorithm] if using else []
         chains = self.options.get("chains") or 4
         warmup = max((block.warmup for block in sampler.blocks), default=0)
-        sweeps = (self.options.get("draws") or 2 * FIRST_DRAWS) + chains * warmup
+        sweeps = (fixed_draws(self.options) or 2 * FIRST_DRAWS) + chains * warmup
         states = 8 * chains * (8 * graph.element_count + 4 * self.readout.watch.starts[-1])
         traced, rows = self.readout.watch.room(request.budget.memory)
         self.estimate = Estimate(
@@ -121,9 +124,13 @@ class ChainStep(Step):
         known = self.problem.numbers(numbers)
         sampler = self._sampler_for(numbers).after_trial(known, context)
         start = sampler.starts.given(known, context)
-        outcome = run_chains(sampler.blocks, start, self.readout.watch, self.options, context)
+        blocks, found = sampler.blocks, {}
+        if surveyor := sampler.surveyor:
+            better, leaps, found = surveyed(surveyor, sampler.starts.given(known, context), context)
+            start, blocks = better or start, [*leaps, *blocks]
+        outcome = run_chains(blocks, start, self.readout.watch, self.options, context)
         answer = self.readout.answer(outcome.summary, context.generator())
-        answer.converged, answer.diagnostics = outcome.converged, outcome.diagnostics
+        answer.converged, answer.diagnostics = outcome.converged, outcome.diagnostics | found
         moving = sampler.algorithms if sampler.sweep.blocks or not self.named else []
         answer.algorithms = list(dict.fromkeys([*self.named, *moving]))
         return answer

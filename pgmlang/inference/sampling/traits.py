@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 
 from pgmlang.base.arrays import Bools
+from pgmlang.distributions.laws import Law, Simple, Truncated
 from pgmlang.expr.nodes import Apply, Check, Expr, Random
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.families import Definition, Draw, Family, Weight
-from pgmlang.inference.sampling.posterior import Posterior, elements_defined
+from pgmlang.inference.sampling.posterior import Posterior, elements_defined, fragments
 from pgmlang.views.density.coordinates import RANKS
 
+_TURNING = ("sin", "cos", "tan", "tanh", "atan2", "abs", "min", "max")
+_PRODUCTS = ("mul", "matmul", "div")
 _STEPPED = ("lt", "le", "gt", "ge", "eq", "ne", "floor", "floordiv", "mod")
 
 
@@ -35,12 +38,44 @@ def constrained(posterior: Posterior) -> Bools:
 
 
 def smooth_elements(posterior: Posterior) -> Bools:
-    """The continuous elements, less the scalars at which the density jumps."""
+    """The continuous elements, less `fragments` and the scalars at which the density jumps."""
     roots = (root for family in posterior.graph.families for root in _written(family))
     nodes = (node for root in roots for node in _unchecked(root))
     steps = (node for node in nodes if isinstance(node, Apply) and node.name in _STEPPED)
     compared = [child for step in steps for child in step.children if child.kind == "real"]
-    return posterior.continuous & ~(behind(posterior, compared) & scalars(posterior))
+    jumping = behind(posterior, compared) & scalars(posterior)
+    return posterior.continuous & ~jumping & ~fragments(posterior.graph, posterior.free)
+
+
+def may_have_modes(posterior: Posterior) -> bool:
+    """Whether anything could part the posterior: an unknown label, a heavy tail about an unknown
+    centre, or a function of real unknowns that takes a value twice."""
+    graph = posterior.graph
+    if (posterior.free & ~posterior.continuous).any():
+        return True
+    signed = posterior.continuous & graph.elements_where(lambda v: v.domain.kind == "real")
+    folded: list[Expr] = []
+    for family in graph.families:
+        if isinstance(family, Draw) and _is_heavy(family.law):
+            folded += _written(family)
+        for node in (node for root in _written(family) for node in _unchecked(root)):
+            if not isinstance(node, Apply):
+                continue
+            if node.name in _TURNING or (node.name == "add" and isinstance(family, Weight)):
+                folded.append(node)
+            elif node.name in _PRODUCTS and sum(c.random for c in node.children) > 1:
+                sides = (behind(posterior, [child]) & signed for child in node.children)
+                if sum(side.any() for side in sides) > 1:
+                    return True
+            elif node.name == "pow" and (behind(posterior, [node]) & signed).any():
+                return True
+    return bool((behind(posterior, folded) & posterior.continuous).any())
+
+
+def _is_heavy(law: Law) -> bool:
+    if isinstance(law, Truncated):
+        return _is_heavy(law.base)
+    return isinstance(law, Simple) and law.distribution.name in ("StudentT", "Cauchy", "VonMises")
 
 
 def behind(posterior: Posterior, expressions: list[Expr]) -> Bools:

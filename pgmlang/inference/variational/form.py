@@ -16,6 +16,7 @@ from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, defined_elements
 from pgmlang.graph.variables import Variable
+from pgmlang.inference.sampling.posterior import fragments
 from pgmlang.inference.variational.binding import independent_parts
 from pgmlang.inference.variational.products import Product, products_of
 from pgmlang.views.conjugate.expectation import Expectation
@@ -124,6 +125,8 @@ class Form:
         self.read = frozenset[Random]().union(*map(view.readers, view.log_weights.values()))
         _refuse_definitions(view, observed)
         ranks = {v: view.rank_of(v) for v in graph.variables_among(np.flatnonzero(free))}
+        if len(parts := np.flatnonzero(fragments(graph, free))):
+            raise NotConjugate(f"only a part of {graph.variable_of(int(parts[0])).name} is unknown")
         if singular := view.singular_draw(list(ranks)):
             raise NotConjugate(f"the covariance at {singular.span} is singular")
         expectation = _Curving(view, ranks)

@@ -1,0 +1,51 @@
+"""Faults that the random programs found, each against its closed form."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import pgmlang
+
+
+def test_a_filter_weighs_a_switch_by_a_reading_with_a_gap():
+    model = pgmlang.loads("""
+    data y[T, 2]: real = [[NA, 2.0], [0.5, NA]]
+    data z[T]: real = [0.0, 0.0]
+    var on[T]: bool ~ Bernoulli(0.5)
+    var x[T]: real
+    x[0] ~ Normal(0, 1)
+    for t in 1..<T { x[t] ~ Normal(x[t - 1], 1) }
+    z ~ Normal(x, 1)
+    for t in 0..<T { y[t] ~ MvNormal([1.0 * on[t], 2.0 * on[t]], [[1, 0.5], [0.5, 1]]) }
+    """)
+    weights = stats.norm.pdf([[2.0], [0.5]], [[0, 2], [0, 1]])
+    found = model.query("filter(on, x)")["on"].probs
+    assert found == pytest.approx(weights / weights.sum(axis=1, keepdims=True))
+
+
+def test_a_chain_of_energies_is_filtered():
+    model = pgmlang.loads("""
+    data y[T]: real = [1, 4]
+    var x[T]: real
+    for t in 0..<T { factor exp(-(x[t] - y[t]) * (x[t] - y[t]) / 2) }
+    for t in 1..<T { energy (2 * x[t] - 2 * x[t - 1])^2 / 8 }
+    """)
+    answer = model.query("filter(x)")
+    assert answer.quality == "exact"
+    assert answer["x"].mean == pytest.approx([1, 3])
+    assert answer["x"].sd == pytest.approx([1, (2 / 3) ** 0.5])
+    true = 1.5 * np.log(2 * np.pi) + stats.norm.logpdf(3, scale=3**0.5)
+    assert answer.log_evidence == pytest.approx(true)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "v ~ MvNormal([0, 0], [[1.4641, -3.9446], [-3.9446, 10.6276]])\nobserve w = 1\n"
+        "w ~ Normal(v[0], 1)",
+        "v ~ Dirichlet([1, 2, 3])\nobserve v[0] = 0.2, w = 1\nw ~ Categorical(v)",
+    ],
+)
+def test_vmp_gives_no_bound_where_its_factors_have_no_density(text):
+    with pytest.raises(pgmlang.NotApplicable, match=r"singular|only a part"):
+        pgmlang.loads(text).query("evidence()", using="vmp")
