@@ -129,12 +129,12 @@ def reflect_below(array: Floats, row: int, used: int, scale: float) -> None:
     below += np.outer(scale * (below @ normal), normal)
 
 
-def _lower_multiply(context: Any, builder: Any, signature: Any, given: Any) -> None:
-    code, first = _Vectors(context, builder, signature, given), given[1]
-    zero = code.whole(0)
+def _products(code: _Vectors, first: Any, widest: int) -> Iterator[tuple[Any, Any, Any]]:
+    """Argument 0, from column `first` on, times argument 2: each piece's row, column and value."""
+    builder, zero = code.builder, code.whole(0)
     for top, count in code.pieces(zero, code.size(0, 0), _ROWS_AT_ONCE):
         rows = [builder.add(top, code.whole(at)) for at in range(count)]
-        for column, lanes in code.pieces(zero, code.size(2, 1)):
+        for column, lanes in code.pieces(zero, code.size(2, 1), widest):
             sums = [code.new_sum(lanes) for _ in rows]
             for inner in code.loop(zero, code.size(2, 0)):
                 entries = code.load(2, inner, column, lanes)
@@ -142,7 +142,13 @@ def _lower_multiply(context: Any, builder: Any, signature: Any, given: Any) -> N
                     weight = code.load(0, row, builder.add(first, inner), 1)
                     code.add_product(total, entries, code.chosen(weight, [0] * lanes))
             for row, total in zip(rows, sums, strict=True):
-                builder.store(builder.load(total), code.pointer(3, row, column, lanes), align=8)
+                yield row, column, builder.load(total)
+
+
+def _lower_multiply(context: Any, builder: Any, signature: Any, given: Any) -> None:
+    code = _Vectors(context, builder, signature, given)
+    for row, column, piece in _products(code, given[1], _LANES):
+        builder.store(piece, code.pointer(3, row, column, piece.type.count), align=8)
 
 
 def _type_multiply(_: Any, left: Any, first: Any, right: Any, out: Any) -> Any:
@@ -156,3 +162,28 @@ def _type_multiply(_: Any, left: Any, first: Any, right: Any, out: Any) -> Any:
 def multiply(left: Floats, first: int, right: Floats, out: Floats) -> None:
     """Put in the top left corner of `out` the columns of `left` from `first` on, times `right`."""
     out[: len(left), : right.shape[1]] = left[:, first : first + len(right)] @ right
+
+
+def _lower_multiply_add(context: Any, builder: Any, signature: Any, given: Any) -> None:
+    code = _Vectors(context, builder, signature, given)
+    scale = builder.bitcast(given[1], code.zeros(1).type)
+    # Twice as many sums hide the wait for each, if there are registers for them.
+    widest = 2 * _LANES if "+avx512f" in context.codegen().magic_tuple()[2] else _LANES
+    for row, column, piece in _products(code, code.whole(0), widest):
+        lanes = piece.type.count
+        term = builder.fmul(piece, code.chosen(scale, [0] * lanes), flags=_FUSED)
+        total = builder.fadd(code.load(3, row, column, lanes), term, flags=_FUSED)
+        builder.store(total, code.pointer(4, row, column, lanes), align=8)
+
+
+def _type_multiply_add(_: Any, left: Any, scale: Any, right: Any, base: Any, out: Any) -> Any:
+    from numba import float64, void
+
+    typed = void(left, float64, right, base, out), _lower_multiply_add
+    return typed if right.layout == base.layout == out.layout == "C" else None
+
+
+@native(_type_multiply_add)
+def multiply_add(left: Floats, scale: float, right: Floats, base: Floats, out: Floats) -> None:
+    """Put in `out` the top left corner of `base`, plus `left` times `scale` times `right`."""
+    out[:] = base[: len(left), : right.shape[1]] + scale * (left @ right)

@@ -152,8 +152,12 @@ class Rows:
 
     def _one_row_for(self, node: Expr) -> "Rows | None":
         """A single row, if the node's symbols are the same in all, so that it loops only once."""
-        if self.count < 2 or node.random or not node.free:
+        if self.count < 2 or node.random:
             return None
+        if not node.free:
+            single = Rows(rank=self.rank)
+            single._causes = self._causes
+            return single
         bound: dict[Expr, Array] = {symbol: self._visit(symbol)[0] for symbol in node.free}
         if any(len(value) > 1 for value in bound.values()):
             return None

@@ -1,6 +1,7 @@
 """The Kalman filter and smoother, for any linear-Gaussian chain."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from pgmlang.inference.filters.engine import (
     Summary,
     observations_of,
 )
+from pgmlang.inference.gaussian.covariances import CovarianceTrack, Unsuited
 from pgmlang.inference.gaussian.network import Network, network_of
 from pgmlang.inference.gaussian.posterior import posterior_of
 from pgmlang.inference.gaussian.smoother import Track, advance
@@ -34,6 +36,8 @@ from pgmlang.views.linear.transition import NO_READING, Matrices
 _NUMBERS_AT_ONCE = 1 << 21
 _BYTES_PER_NUMBER = 48  # with the copies that a block makes
 _SHORT_RUN = 300  # steps of one kind that are not worth a kernel call of their own
+_LONG_CHAIN = 500  # steps
+_STEPS_PER_GAP = 200  # with fewer, a filter spends too little time in its steady state
 _SECONDS_TO_START = 5e-4
 
 
@@ -72,7 +76,7 @@ class KalmanFilter(Filter[Floats]):
     def record(self, belief: Floats, block: Block, track: Track, first: int) -> float:
         """Advance `belief` in place, and keep the block's steps in `track` from `first` on."""
         array, total = new_array(*self.stages.sizes, smoothing=track.backs.shape[1] > 0), 0.0
-        for steps, matrices, values in self._stretches(block):
+        for steps, matrices, values in self.stretches(block):
             start, stop = first + steps.start, first + steps.stop
             total += np.broadcast_to(matrices.log_weights, (stop - start, 1)).sum()
             transitions, offsets, noises = (part[:, 0] for part in matrices[:3])
@@ -83,7 +87,8 @@ class KalmanFilter(Filter[Floats]):
             )  # fmt: skip
         return float(total)
 
-    def _stretches(self, block: Block) -> Iterator[tuple[slice, Matrices, Floats]]:
+    def stretches(self, block: Block) -> Iterator[tuple[slice, Matrices, Floats]]:
+        """The steps that each kernel call takes, with their matrices and readings."""
         stages, count = self.stages, len(block.kinds)
         if np.count_nonzero(np.diff(block.kinds)) <= 4 + count // _SHORT_RUN:
             for kind, steps in block.runs():
@@ -163,6 +168,9 @@ class KalmanStep(FilterStep):
         question = self.problem.query.question
         if question == "evidence":
             return super().run(numbers, context)
+        if question in ("filter", "marginal") and self._never_settles(numbers):
+            with suppress(Unsuited):
+                return self._by_covariances(numbers, context)
         track, total = self.track(numbers, context, smoothing=question != "filter")
         if question == "map":
             return self._mode(track.means(), numbers, context)
@@ -180,6 +188,29 @@ class KalmanStep(FilterStep):
                 partial(summary, self.stages, self.chain.kinds, *moments)
             )
         return answer
+
+    def _never_settles(self, numbers: Floats) -> bool:
+        """Whether the pattern of gaps often changes, to judge by the first block."""
+        if self.chain.steps < _LONG_CHAIN:
+            return False
+        observations = observations_of(self.problem, numbers)
+        block = next(iter(self.chain.blocks(observations, 10 * _LONG_CHAIN)))
+        changes = np.count_nonzero(np.diff(np.isnan(block.frames), axis=0).any(axis=1))
+        return changes * _STEPS_PER_GAP > 2 * len(block.kinds)
+
+    def _by_covariances(self, numbers: Floats, context: Context) -> Answer:
+        stages, chain, total = self.stages, self.chain, 0.0
+        track = CovarianceTrack(chain.steps, stages.readings, stages.states)
+        observations = observations_of(self.problem, numbers)
+        for block in chain.blocks(observations, self.kalman.steps_at_once):
+            context.checkpoint(block.start / chain.steps)
+            total += sum(track.add(*stretch[1:]) for stretch in self.kalman.stretches(block))
+        if total == -np.inf:
+            raise ImpossibleEvidence("the evidence is impossible")
+        if self.problem.query.question == "marginal":
+            track.smooth(context)
+        read = partial(stages.moments, chain.kinds, track.means, track.covariances)
+        return Answer(log_evidence=total, marginals=self.marginals(read))
 
     def marginal(self, variable: Variable, axes: tuple[Axis, ...], arrays: Summary) -> Marginal:
         return normal_marginal(axes, arrays["mean"], arrays["sd"], arrays.get("covariance"))

@@ -94,11 +94,28 @@ class Stages:
             return np.asarray(by_state.take(rows[0], axis=1))
         return np.asarray(by_state[np.arange(len(kinds))[:, None], rows[kinds]])
 
+    def _is_state(self, variable: Variable) -> bool:
+        rows = self.rows[variable]
+        return rows.shape[1] == self.states and bool((rows == np.arange(self.states)).all())
+
+    def moments(
+        self, kinds: Ints, means: Floats, covariances: Floats, variable: Variable
+    ) -> dict[str, Floats]:
+        """`mean`, `sd`, and `covariance` for vectors, from those of the state at each step."""
+        variances = self.of_variable(variable, kinds, covariances.diagonal(axis1=1, axis2=2))
+        found = {"mean": self.of_variable(variable, kinds, means), "sd": np.sqrt(variances)}
+        length, steps = self.vector_length(variable), len(kinds)
+        if length == self.states and self._is_state(variable):
+            found["covariance"] = covariances
+        elif length:
+            rows = self.rows[variable][kinds].reshape(steps, -1, length, 1)
+            blocks = covariances[np.arange(steps)[:, None, None, None], rows, rows.mT]
+            found["covariance"] = blocks.reshape(steps, -1, length)
+        return found
+
     def spreads(self, variable: Variable, kinds: Ints, roots: Floats) -> dict[str, Floats]:
         """`sd`, and `covariance` for vectors, from the root of the state's covariance."""
-        rows = self.rows[variable]
-        whole = rows.shape[1] == roots.shape[1] and (rows == np.arange(rows.shape[1])).all()
-        own = roots if whole else self.of_variable(variable, kinds, roots)
+        own = roots if self._is_state(variable) else self.of_variable(variable, kinds, roots)
         found = {"sd": np.sqrt(np.einsum("tps,tps->tp", own, own))}
         if length := self.vector_length(variable):
             vectors = own.reshape(len(own), -1, length, own.shape[2])
