@@ -14,6 +14,7 @@ from pgmlang.base.errors import ModelError, NotApplicable, OptionError
 from pgmlang.base.kernel import policy
 from pgmlang.codegen.variates import streams
 from pgmlang.inference.particles.cloud import stratified, systematic
+from pgmlang.inference.particles.quantiles import set_quantiles
 
 Y = np.array([0.1, -0.4, 0.9, np.nan, np.nan, 1.8, 2.6, 1.7, 0.2, -0.3])
 SOURCES = {
@@ -76,6 +77,8 @@ def assert_close(found, exact):
             allowed = 5 * truth.sd / math.sqrt(size) + 1e-9
             assert (np.abs(found[name].mean - truth.mean) < allowed).all()
             assert (np.abs(found[name].sd - truth.sd) < allowed).all()
+            for share, values in (found[name].quantiles or {}).items() if truth.quantiles else ():
+                assert (np.abs(values - truth.quantiles[share]) < 3 * allowed).all()
 
 
 @pytest.mark.parametrize("question", ["filter", "marginal"])
@@ -281,3 +284,23 @@ def test_the_particles_kalman_step_is_the_single_filters(monkeypatch, mode, rank
     assert found.log_evidence == pytest.approx(truth.log_evidence, rel=1e-7)
     assert found["x"].mean == pytest.approx(truth["x"].mean, abs=1e-6)
     assert found["x"].sd == pytest.approx(truth["x"].sd, rel=1e-6, abs=1e-9)
+
+
+@pytest.mark.parametrize("mode", ["interpreted", "compiled"])
+@pytest.mark.parametrize("count", [1, 7, 600])
+def test_weighted_quantiles_are_numpys(monkeypatch, mode, count):
+    monkeypatch.setattr(policy, "mode", mode)
+    generator, shares = np.random.default_rng(count), np.array([0.025, 0.5, 0.975])
+    draws = generator.standard_cauchy(count)
+    rows = np.stack([draws, draws**9, np.floor(draws), 0 * draws, 1e9 + draws / 1e6])
+    weights = generator.random(count) * (np.arange(count) % 3 != 1)
+    truth = np.quantile(rows, shares, axis=1, weights=weights, method="inverted_cdf").T
+    rows[:, weights == 0], found = np.nan, np.zeros((5, 3))
+    set_quantiles.sized(1)(rows, np.arange(5), weights / weights.sum(), shares, found)
+    assert (found == truth).all()
+
+
+def test_only_what_is_sampled_has_quantiles():
+    found = model_of("linear").query("filter(x, u)", using="rbpf(sample = [u])", seed=1)
+    assert found["x"].quantiles is None
+    assert (found["u"].quantiles["0.025"] < found["u"].mean).all()

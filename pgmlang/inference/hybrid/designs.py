@@ -1,7 +1,7 @@
 """The sweep for a split, and which split to take: when asked to collapse, and unasked."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Deferral, Request
 from pgmlang.inference.gibbs.blocking import Blocking
 from pgmlang.inference.hybrid.averages import Averages
+from pgmlang.inference.hybrid.costs import gradients_needed, seconds_per_draw, sweeps_needed
 from pgmlang.inference.hybrid.counts import collapsed_sweep
 from pgmlang.inference.hybrid.gradients import CollapsedNuts
 from pgmlang.inference.hybrid.integrals import Integral
@@ -19,6 +20,7 @@ from pgmlang.inference.hybrid.sequences import switch_sequence
 from pgmlang.inference.hybrid.splits import Split, Splitter
 from pgmlang.inference.hybrid.switches import Switches
 from pgmlang.inference.problem import Problem, Step
+from pgmlang.inference.sampling import designs as plain_designs
 from pgmlang.inference.sampling.blocks import Block, Generated
 from pgmlang.inference.sampling.crossings import with_crossings
 from pgmlang.inference.sampling.designs import one_by_one
@@ -26,12 +28,10 @@ from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.step import ChainStep, Sweep, chain_step
 from pgmlang.inference.sampling.traits import constrained, counted, smooth_elements
 
-_FEW_LABELS = 500  # up to here, a collapsed sweep costs less than a trajectory over summed labels
-_MANY_COORDINATES = 200
-_LONG_CHAIN = 30
-_FEW_PARAMETERS = 30
-_GRADIENT_COST = 25  # integrals in a trajectory
-_MOST_STEPS, _MOST_STEPS_AT_NEED = 1e7, 2e8  # in a sweep: the first draws take seconds, or minutes
+_LONG_CHAIN, _FEW_PARAMETERS = 30, 30  # for hmc to sum a chain out unasked
+_MOST_STEPS = 8e6  # in its integral: the first draws take minutes
+_DEARER_GRADIENT = 2.5  # at least, through an integral
+_NEGLIGIBLE = 1e-4  # seconds for an effective draw
 _WIDEST_FRONT = 1 / 3  # of a Gaussian part, along which switches count as a sequence
 _NOTHING = "no part of it is conjugate, Gaussian or a finite chain once the rest is sampled"
 
@@ -40,6 +40,7 @@ Choice = Callable[[Splitter], Split]
 
 @dataclass
 class _Collapsed(Sweep):
+    split: Split = field(kw_only=True)
     averages: Averages | None = None
 
 
@@ -61,10 +62,30 @@ def propose_hmc(problem: Problem, request: Request) -> Step | str:
 
 
 def propose_default(problem: Problem, request: Request) -> Step | str:
+    """The collapsed sampler or the plain one, whichever is predicted to take less time."""
     if _is_finite(problem):
         return Deferral("every variable is finite")
-    step = _step(problem, request, _paying)
-    return Deferral(step) if isinstance(step, str) else step
+    collapsed = _step(problem, request, _promising)
+    if not isinstance(collapsed, ChainStep):
+        return Deferral(collapsed)
+    sweep, plain = collapsed.sampler.sweep, plain_designs.propose_default(problem, request)
+    if not isinstance(sweep, _Collapsed) or not isinstance(plain, ChainStep):
+        return collapsed
+    sweeps = sweeps_needed(Splitter(sweep.posterior), sweep.split, plain.sampler.sweep)
+    ours, theirs = map(seconds_per_draw, (sweep, plain.sampler.sweep), sweeps)
+    chosen = collapsed if ours <= max(theirs, _NEGLIGIBLE) else plain
+    names = listing([variable.name for variable in sweep.split.integrated])
+    chosen.estimate.reason += (
+        f"; an effective draw is predicted to take {_spelt(ours)} with {names} integrated out, "
+        f"and {_spelt(theirs)} without"
+    )
+    if theirs < ours <= _NEGLIGIBLE:
+        chosen.estimate.reason += ", which would save too little to matter"
+    return chosen
+
+
+def _spelt(seconds: float) -> str:
+    return f"{float(f'{seconds * 1e3:.2g}'):,g} ms"
 
 
 def _is_finite(problem: Problem) -> bool:
@@ -99,51 +120,59 @@ def _hidden_chain(splitter: Splitter) -> Split:
     )
     split = chain and (splitter.finite() if chain.domain.finite else splitter.gaussian())
     if split and split.sampled and set(long) <= set(split.integrated):
-        smooth = smooth_elements(splitter.posterior)[splitter.elements(split.sampled)].all()
-        if smooth and _sweep_steps(split, _GRADIENT_COST) <= _MOST_STEPS_AT_NEED:
+        assert split.integral
+        if _is_smooth(splitter, split) and split.integral.block.steps <= _MOST_STEPS:
             return split
     raise NotApplicable("it has no long hidden chain under a few continuous parameters")
 
 
-def _sweep_steps(split: Split, integrals: float) -> float:
-    assert split.integral
-    return split.integral.block.steps * integrals
-
-
-def _paying(splitter: Splitter) -> Split:
-    """The split whose fall in variance outweighs its cost, by the shape of the model.
+def _promising(splitter: Splitter) -> Split:
+    """The split that is worth costing.
 
     A finite chain is not among them: drawing it whole between trajectories is cheaper.
     """
     finite = [variable for variable in splitter.unknowns if variable.domain.finite]
     if not finite:
-        return _hidden_chain(splitter)
-    tied = constrained(splitter.posterior) & splitter.elements(finite)
-    split = None if tied.any() else _mixture(splitter, finite) or _switched(splitter, finite)
+        split = _coupled(splitter)
+    elif (constrained(splitter.posterior) & splitter.elements(finite)).any():
+        split = None
+    else:
+        split = _mixture(splitter, finite) or _switched(splitter, finite)
     if split is None:
         raise NotApplicable("integrating a part of it out would not repay its cost")
     return split
 
 
-def _mixture(splitter: Splitter, labels: Sequence[Variable]) -> Split | None:
-    """Labels under parameters that are all conjugate."""
-    few = splitter.elements(labels).sum() <= _FEW_LABELS
-    if not few and splitter.posterior.continuous.sum() <= _MANY_COORDINATES:
+def _coupled(splitter: Splitter) -> Split | None:
+    """Gaussian unknowns that act together, if fewer gradients can make up for dearer ones."""
+    sizes = {variable: int(splitter.free[variable.ids].sum()) for variable in splitter.unknowns}
+    most = gradients_needed(sum(sizes.values())) / _DEARER_GRADIENT
+    large = (
+        v
+        for v in splitter.candidates
+        if gradients_needed(sizes[v]) > _DEARER_GRADIENT * gradients_needed(1)
+    )
+    split = splitter.gaussian() if any(map(splitter.is_chained, large)) else None
+    if not split or not split.sampled or not _is_smooth(splitter, split):
         return None
+    left = sum(sizes.values()) - sum(sizes[variable] for variable in split.integrated)
+    return split if gradients_needed(left) < most else None
+
+
+def _is_smooth(splitter: Splitter, split: Split) -> bool:
+    return bool(smooth_elements(splitter.posterior)[splitter.elements(split.sampled)].all())
+
+
+def _mixture(splitter: Splitter, labels: Sequence[Variable]) -> Split | None:
+    """Labels under parameters that are all conjugate. Those in a chain would hardly move."""
     split = None if any(map(splitter.is_chained, labels)) else splitter.conjugate()
     whole = split and len(split.integrated) + len(split.sampled) == len(splitter.unknowns)
     return split if whole else None
 
 
 def _switched(splitter: Splitter, finite: Sequence[Variable]) -> Split | None:
-    """Switches over Gaussian unknowns. Selection within a sum is worth a higher price, since
-    switches that enter it can be neither summed out nor drawn together."""
     split = splitter.gaussian() if any(map(splitter.selects, finite)) else None
-    switches = [variable for variable in split.sampled if variable in finite] if split else []
-    if not split or not any(map(splitter.selects, switches)):
-        return None
-    most = _MOST_STEPS if all(map(splitter.is_listed, switches)) else _MOST_STEPS_AT_NEED
-    return split if _sweep_steps(split, 2 * splitter.elements(switches).sum()) <= most else None
+    return split if split and any(map(splitter.selects, split.sampled)) else None
 
 
 def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
@@ -217,4 +246,5 @@ def _sweep(problem: Problem, splitter: Splitter, split: Split) -> Sweep:
     linked = splitter.elements([v for v in split.sampled if splitter.is_linked(v)])
     tied = moved & (constrained(posterior) | counted(posterior) | linked)
     blocks += one_by_one(posterior, posterior.free & ~integrated & ~moved | tied)
-    return _Collapsed(posterior, blocks, [v.name for v in split.integrated], averages=averages)
+    integrated_names = [variable.name for variable in split.integrated]
+    return _Collapsed(posterior, blocks, integrated_names, split=split, averages=averages)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.arrays import Array, Bools, Floats, Ints, join, starts_of
+from pgmlang.base.errors import NotApplicable
 from pgmlang.base.kernel import kernel_with
 from pgmlang.codegen.function import Function
 from pgmlang.codegen.natives import invoke
@@ -80,7 +81,10 @@ def switch_sequence(
     pairs = np.stack([sites.elements[order], sites.elements[following[order]]], axis=1)
     distinct = np.stack([np.ones(count, bool), pairs[:, 0] != pairs[:, 1]], axis=1)
     scopes = Scopes(starts_of(distinct.sum(axis=1)), pairs[distinct])
-    blankets = Blankets(terms, graph.element_count, scopes)
+    try:
+        blankets = Blankets(terms, graph.element_count, scopes)
+    except NotApplicable:
+        return None
     slots = [
         rows_of(term).column(addition.slot).astype(np.int64)
         for term, addition in zip(terms, integral.additions, strict=True)

@@ -19,7 +19,7 @@ from pgmlang.inference.hybrid.integrals import Integral
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.views.conjugate.view import ConjugateView, places_of
 
-_MOST_SWITCHES = 1000
+_MOST_SWITCHES = 100_000
 _MOST_SPREADS = 1e4
 
 

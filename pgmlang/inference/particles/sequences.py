@@ -1,17 +1,18 @@
 """Plans particle filters, and gives one more particles until it can be trusted."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import NotApplicable, OptionError, listing, near_miss
-from pgmlang.graph.answers import Answer
-from pgmlang.graph.variables import Variable
+from pgmlang.graph.answers import QUANTILES, Answer, Marginal
+from pgmlang.graph.variables import Axis, Variable
 from pgmlang.inference.algorithm import Deferral, Estimate, Request
 from pgmlang.inference.context import Context, OutOfTime
-from pgmlang.inference.filters.engine import FilterStep, chain_of, observations_of
+from pgmlang.inference.filters.engine import FilterStep, Summary, chain_of, observations_of
 from pgmlang.inference.particles.filter import (
     FEWEST_EFFECTIVE,
     MORE_PARTICLES,
@@ -66,7 +67,7 @@ class ParticleStep(FilterStep):
             affordable = min(affordable, self.budget.memory / self._bytes / 2, _MOST_AT_FIRST)
             particles = max(int(affordable) // 1000 * 1000, _FEWEST_PARTICLES)
         answered = sum(design.chain.tracks[v].width for v in design.chain.targets) * len(kinds)
-        size = particles * self._bytes + 64 * answered
+        size = particles * self._bytes + 96 * answered
         estimate = Estimate(_reason(design, particles), self._seconds(particles), size, "sampled")
         estimate.integrated = _names(design.chain, design.parts) or None
         super().__init__(problem, ParticleFilter(design, particles), estimate)
@@ -96,7 +97,9 @@ class ParticleStep(FilterStep):
         if self._smooths:
             answer = self._smoothed(filter, numbers, context)
         else:
-            answer = FilterStep(self.problem, filter, self.estimate).run(numbers, context)
+            step = copy(self)
+            step.filter = filter
+            answer = FilterStep.run(step, numbers, context)
         error = answer.diagnostics["log_evidence_error"]
         if self.problem.query.question == "evidence" and error > _MOST_ERROR:
             advice = f"the log evidence has a standard error of {error:.1f}; {MORE_PARTICLES}"
@@ -115,6 +118,16 @@ class ParticleStep(FilterStep):
             advice = f"the paths merge into {smoother.variety:.1f} going back; {MORE_PARTICLES}"
             answer.diagnostics.setdefault("advice", advice)
         return answer
+
+    def marginal(self, variable: Variable, axes: tuple[Axis, ...], arrays: Summary) -> Marginal:
+        """It has quantiles if no part of it is integrated."""
+        arrays = dict(arrays)
+        quantiles = arrays.pop("quantiles", None)
+        found = super().marginal(variable, axes, arrays)
+        if quantiles is not None and not np.isnan(quantiles).any():
+            columns = (c if c.ndim else c.item() for c in np.moveaxis(quantiles, -1, 0))
+            found.quantiles = dict(zip(map(str, QUANTILES), columns, strict=True))
+        return found
 
     def _is_good(self, answer: Answer) -> bool:
         found, question = answer.diagnostics, self.problem.query.question

@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
+from pgmlang.graph.answers import QUANTILES
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.filters.engine import Summary
 from pgmlang.inference.particles.cloud import add_moments, add_shares
 from pgmlang.inference.particles.gaussian import add_spreads
 from pgmlang.inference.particles.layout import Layout
+from pgmlang.inference.particles.quantiles import set_quantiles
 from pgmlang.views.chain import Cell, Chain
 
+_SHARES = np.array(QUANTILES)
 _LONGEST_VECTOR = 16  # that is given a covariance
 
 
@@ -21,6 +24,7 @@ class _Places(NamedTuple):
     values: Ints
     conditionals: Ints | None  # of its variance, or of each state's probability
     roots: Ints | None
+    is_integrated: bool  # at any position
 
 
 def _places_of(layout: Layout, variable: Variable, width: int) -> _Places:
@@ -41,7 +45,8 @@ def _places_of(layout: Layout, variable: Variable, width: int) -> _Places:
                     line + 1,
                 )
     used = conditionals.ravel() if conditionals.max() >= 0 else None
-    return _Places(values, used, roots if roots.any() else None)
+    is_integrated = not layout.integrated.isdisjoint(layout.slice.current(variable).values())
+    return _Places(values, used, roots if roots.any() else None, is_integrated)
 
 
 def _known_places(_: Layout) -> dict[Variable, _Places]:
@@ -60,6 +65,7 @@ class Recorder:
         length = 0 if states else variable.shape[-1] if self._has_covariance else 1
         self.means = np.zeros((steps, track.width, states) if states else (steps, track.width))
         self.spreads = np.zeros((steps, track.width, length))
+        self.quantiles = np.zeros((steps, track.width, 0 if states else len(QUANTILES)))
 
     def record(self, step: int, layout: Layout, numbers: Floats, weights: Floats) -> None:
         known = layout.derived(_known_places)
@@ -72,6 +78,12 @@ class Recorder:
             add_shares.sized(work)(numbers, places.values, weights, states, mean)
         else:
             add_moments.sized(work)(numbers, places.values, weights, mean, spread)
+        if places.is_integrated:
+            self.quantiles[step] = np.nan
+        elif mean.ndim == 1:
+            set_quantiles.sized(work)(
+                numbers, places.values, weights, _SHARES, self.quantiles[step]
+            )
         if places.roots is not None:
             add_spreads.sized(work)(numbers, places.roots, weights, spread)
         if places.conditionals is not None:
@@ -96,4 +108,5 @@ class Recorder:
         # Where a conditional mean is infinite, so is the spread.
         spreads = np.nan_to_num(self.spreads, nan=np.inf, posinf=np.inf)
         found = {"mean": self.means, "sd": np.sqrt(np.maximum(spreads[:, *self._diagonal], 0))}
+        found["quantiles"] = self.quantiles
         return found | ({"covariance": spreads} if self._has_covariance else {})
