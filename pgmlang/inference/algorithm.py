@@ -55,6 +55,11 @@ class Estimate:
     notes: list[str] = field(default_factory=list)
     integrated: list[str] | None = None  # the variables that a hybrid sums out exactly
     algorithm: str = ""  # the planner fills in the record's name, unless a default names another
+    tentative: bool = False  # a default whose run may raise `GivesWay`
+
+
+class GivesWay(Exception):
+    """A tentative step does not suit these numbers, so the next default should answer."""
 
 
 class Deferral(str):

@@ -18,6 +18,7 @@ from pgmlang.planner.parts import Together, split
 from pgmlang.planner.plan import Plan
 from pgmlang.planner.predictions import with_predictions
 from pgmlang.planner.tables.offering import Offer
+from pgmlang.planner.trials import Trial
 
 EXACT_SECONDS = 60.0  # with no time limit, how long an exact step may be predicted to take
 NAMED_SECONDS = 3600.0  # the same for an algorithm that the user named
@@ -39,7 +40,7 @@ def plan(problem: Problem, budget: Budget) -> Plan:
         if len(parts) > 1:
             step = Together(problem, [_step_for(part, budget) for part in parts])
         else:
-            step = tender.first_of(registry.DEFAULTS)
+            step = tender.default()
     if step is None:
         raise tender.refusal()
     return Plan(problem, budget, step, lambda: tender.reasons_against_others(step))
@@ -47,6 +48,13 @@ def plan(problem: Problem, budget: Budget) -> Plan:
 
 def _step_for(problem: Problem, budget: Budget) -> Step:
     return plan(problem, budget).step
+
+
+def _successor(problem: Problem, budget: Budget, first: int) -> Step:
+    tender = _Tender(problem, budget)
+    if step := tender.default(first):
+        return step
+    raise tender.refusal()
 
 
 def _exact_step(budget: Budget, problem: Problem) -> Step | None:
@@ -131,6 +139,14 @@ class _Tender:
     def first_of(self, algorithms: Sequence[Algorithm[Any, Any]]) -> Step | None:
         steps = (self._ask(algorithm, self.limit, hard=False) for algorithm in algorithms)
         return next(filter(None, steps), None)
+
+    def default(self, first: int = 0) -> Step | None:
+        """Of the defaults from this position on, the first that accepts."""
+        for following, algorithm in enumerate(registry.DEFAULTS[first:], first + 1):
+            if step := self._ask(algorithm, self.limit, hard=False):
+                successor = partial(_successor, self.problem, self.budget, following)
+                return Trial(step, successor) if step.estimate.tentative else step
+        return None
 
     def cheapest_exact(self) -> Step | None:
         graph = self.problem.graph

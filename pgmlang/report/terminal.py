@@ -29,6 +29,8 @@ _DIAGNOSTIC_NAMES = {
     "ess_bulk": "effective size",
     "ess_tail": "in the tails",
     "mcse": "Monte Carlo error",
+    "mean_error": "error of a mean in sds",
+    "sd_error": "relative error of an sd",
 }
 _GAP = -1  # among positions, stands for those left out
 

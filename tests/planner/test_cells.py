@@ -6,23 +6,25 @@ import pytest
 from benchmarks.cells import CELLS, generate
 
 STANDARD_ERRORS = 4.5
-# No error is stated for a spread, so it is held to the smallest of these.
-EFFECTIVE_SIZES = "ess_bulk", "ess_tail", "ess", "distinct_paths"
+# Particle filters state no error for a mean or a spread, so are held to the smaller of these.
+EFFECTIVE_SIZES = "ess", "distinct_paths"
 SLOW = ("finite, high width",)
 
 
-def allowed_error(answer):
-    """In the units of `Case.error`."""
+def allowed_errors(case, answer):
+    """For each element's mean, and for its spread as a share."""
     stated = answer.diagnostics
     if answer.quality == "exact":
-        return 1e-9
+        return 1e-9 * case.sd, 1e-9
+    if "largest_disagreement" in stated:
+        return 2 * stated["largest_disagreement"], None
+    spread = STANDARD_ERRORS * stated.get("sd_error", np.inf)
     if "mean_error" in stated:
-        return STANDARD_ERRORS * stated["sd_error"]
-    if answer.quality == "approximate":
-        return 2 * stated["largest_disagreement"]
+        return stated["mean_error"] * case.sd, spread
+    if "mcse" in stated:
+        return STANDARD_ERRORS * stated["mcse"], spread
     effective = min(stated.get(key, np.inf) for key in EFFECTIVE_SIZES)
-    assert np.isfinite(effective)
-    return STANDARD_ERRORS / np.sqrt(effective) * (1 if answer["x"].probs is None else 0.5)
+    return STANDARD_ERRORS * case.sd / np.sqrt(effective), STANDARD_ERRORS / np.sqrt(effective)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -31,7 +33,7 @@ def test_the_default_is_as_right_as_it_says(cell):
         case = generate(cell, seed)
         answer = case.answer(seed=seed)
         assert answer.converged
-        assert case.error(answer) <= allowed_error(answer)
-        miss = np.abs(answer["x"].mean - case.mean).max()
-        assert miss <= STANDARD_ERRORS * answer.diagnostics.get("mcse", np.inf)
+        found, (of_mean, of_spread) = answer["x"], allowed_errors(case, answer)
+        assert (np.abs(found.mean - case.mean) <= of_mean).all()
+        assert found.probs is not None or np.abs(found.sd / case.sd - 1).max() <= of_spread < 0.25
         assert (answer.quality == "exact") == (case.memory is None and "other" not in cell)

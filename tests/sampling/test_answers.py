@@ -38,7 +38,7 @@ def hierarchy():
     return pgmlang.loads(text, data={"y": EFFECTS, "error": ERRORS})
 
 
-@pytest.mark.parametrize("using", [None, "metropolis(draws = 60000)"])
+@pytest.mark.parametrize("using", ["hmc", "metropolis(draws = 60000)"])
 def test_a_centred_hierarchy_reaches_the_neck_of_its_funnel(hierarchy, using):
     tau = np.exp(np.linspace(-9, 6, 1500))
     spreads = (np.diag(ERRORS**2 + t**2) + 25 for t in tau)
@@ -47,15 +47,16 @@ def test_a_centred_hierarchy_reaches_the_neck_of_its_funnel(hierarchy, using):
     answer = hierarchy.query("marginal(tau)", seed=1, using=using)
     assert_mean(answer["tau"].draws < 0.5, np.average(tau < 0.5, weights=weights))
     assert_mean(np.log(answer["tau"].draws), np.average(np.log(tau), weights=weights))
-    if using is None:
+    if using == "hmc":
         found = answer.diagnostics
         assert min(found["ess_bulk"], found["ess_tail"]) >= 1000 and found["rhat"] <= 1.01
 
 
 def test_one_seed_gives_one_result_on_any_number_of_threads(hierarchy):
-    one, three = (hierarchy.query("marginal()", seed=5, threads=n) for n in (1, 3))
+    one, three = (hierarchy.query("marginal()", using="hmc", seed=5, threads=n) for n in (1, 3))
     assert (one["theta"].draws == three["theta"].draws).all()
-    assert (one["theta"].draws != hierarchy.query("marginal()", seed=6)["theta"].draws[0]).all()
+    other = hierarchy.query("marginal()", using="hmc", seed=6)
+    assert (one["theta"].draws != other["theta"].draws[0]).all()
 
 
 def test_options_are_kept_to_and_arviz_sees_the_chains(hierarchy):
@@ -71,7 +72,7 @@ def test_too_few_draws_or_no_hits_have_not_converged(hierarchy):
 
 def test_a_joint_of_reals_has_the_moments_of_their_marginals(hierarchy):
     joint = hierarchy.query("joint(mu, tau)", seed=1).joint
-    apart = hierarchy.query("marginal(mu, tau)", seed=1)
+    apart = hierarchy.query("marginal(mu, tau)", using="hmc", seed=1)
     assert joint.covariance == pytest.approx(
         np.cov([apart["mu"].draws, apart["tau"].draws], ddof=0)
     )

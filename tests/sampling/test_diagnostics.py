@@ -43,6 +43,13 @@ def test_diagnostics_agree_with_arviz(name):
     assert found.mcse[0] == pytest.approx(arviz.mcse(draws), rel=1e-6)
 
 
+@pytest.mark.parametrize("keep", [0, -0.6, 0.8])
+def test_the_error_of_a_spread_is_that_of_an_autoregression(keep):
+    draws = autoregression(keep, 5000)
+    known = np.sqrt((1 + keep**2) / (1 - keep**2) / (2 * draws.size))
+    assert diagnose(100 + draws[None]).sd_error[0] == pytest.approx(known, rel=0.1)
+
+
 def test_draws_that_differ_only_in_their_last_bits_are_ranked_right():
     whole = np.round(30 * SERIES["slow"])
     near, far = diagnose(whole[None]), diagnose(whole[None] - 2.0**50)

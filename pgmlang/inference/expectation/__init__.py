@@ -45,3 +45,14 @@ APPROXIMATE: Records = (
 )
 
 DEFAULTS: Records = (_record("ep", _FIXED_POINT, "propose_default", *_SWEEPS),)
+TRIALS: Records = (
+    Algorithm(
+        "importance",
+        "Sampling",
+        _APPLIES_TO,
+        "sampled from the Gaussian that `ep` fits",
+        frozenset({"marginal"}),
+        lazily(f"{__name__}.proposals", "propose_weighted"),
+        reads="graph",
+    ),
+)

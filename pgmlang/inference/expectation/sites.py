@@ -11,6 +11,7 @@ from pgmlang.base.arrays import Bools, Floats, Ints, starts_of
 from pgmlang.base.errors import ImpossibleEvidence, NotApplicable
 from pgmlang.graph.dependencies import body_of, variables_read
 from pgmlang.graph.families import Definition, Draw, Family, Weight
+from pgmlang.inference.context import Context
 from pgmlang.inference.expectation.moments import Moments
 from pgmlang.inference.expectation.terms import Term, Tilt, as_csr
 from pgmlang.inference.problem import Problem
@@ -22,6 +23,7 @@ from pgmlang.views.linear.statements import Noisy, statement_of
 from pgmlang.views.linear.view import LinearView
 
 _MOST_STATES = 4  # of a finite variable that is summed out of its row
+_ENTRIES_AT_ONCE = 1 << 16  # so that the work stays in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,10 @@ class Sites:
     def _starts(self) -> Ints:
         return starts_of(np.array([tilt.rows.count for tilt in self.tilts], np.int64))
 
+    @cached_property
+    def _every(self) -> Ints:
+        return np.arange(len(self.noises))
+
     def _by_tilt(self, rows: Ints) -> Iterator[tuple[Tilt, Ints, slice]]:
         ends = rows.searchsorted(self._starts).tolist()
         for k, tilt in enumerate(self.tilts):
@@ -60,6 +66,31 @@ class Sites:
             if (found[0, own] == -np.inf).any():
                 raise ImpossibleEvidence("the evidence is impossible", tilt.term.span)
         return Moments(*found)
+
+    def can_be_weighed(self) -> bool:
+        """Noise is quick to integrate out of a step alone."""
+        noisy = ((tilt, self.noises[own] > 0) for tilt, _, own in self._by_tilt(self._every))
+        return all(not some.any() or (some.all() and tilt.term.is_step) for tilt, some in noisy)
+
+    def log_weights(self, points: Floats, context: Context) -> Floats:
+        """Of the whole model, at [unknown, point]."""
+        at_once, total = 1 + _ENTRIES_AT_ONCE // points.shape[1], self.log_scale
+        for first in range(0, len(self.weights), at_once):
+            rows = slice(first, first + at_once)
+            squares = (self.gaussian[rows] @ points + self.offsets[rows, None]) ** 2
+            total = total - self.weights[rows] @ squares / 2
+        for first in range(0, len(self.noises), at_once):
+            context.checkpoint()
+            rows = slice(first, first + at_once)
+            sums = self.matrix[rows] @ points + self.shifts[rows, None]
+            for tilt, at, own in self._by_tilt(self._every[rows]):
+                sds = np.sqrt(self.noises[rows][own, None])
+                if sds.any():
+                    logs = tilt.moments(at[:, None], sums[own], sds).log_mass
+                else:
+                    logs = tilt.log_weights(at, sums[own])
+                total = total + logs.sum(axis=0)
+        return np.asarray(total)
 
     def unread(self) -> Bools:
         """The unknowns that no row reads."""

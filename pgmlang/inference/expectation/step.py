@@ -42,7 +42,8 @@ class ExpectationStep(Step):
         self.model = Model(problem)
         self._sites = sites = self.model.bind(problem.numbers(problem.given.sample))
         self.layout = layout = Layout.chosen(sites, options["covariance"], once)
-        self.full, (count, size) = layout.full, sites.matrix.shape
+        self.full = layout.full
+        self.shape = count, size = sites.matrix.shape
         entries = sites.matrix.nnz + sites.gaussian.nnz
         points = sum(tilt.rows.count for tilt in sites.tilts if not tilt.term.is_step)
         sweep = 1e-3 + 5e-8 * entries + 5e-7 * points + layout.seconds
@@ -56,7 +57,7 @@ class ExpectationStep(Step):
         )
         if not self.full:
             self.estimate.notes.append("with no correlations kept, spreads may be too narrow")
-        self._predict = _forward(self.model) if self._needs_draws else None
+        self._predict = _forward(self.model) if self.needs_draws else None
 
     @property
     def misjudges_a_hub(self) -> bool:
@@ -75,12 +76,12 @@ class ExpectationStep(Step):
     def elements(self) -> Ints:
         return np.flatnonzero(self.problem.core[1])
 
-    def _bound(self, numbers: Floats) -> Sites:
+    def bound(self, numbers: Floats) -> Sites:
         same = np.array_equal(numbers, self.problem.given.sample)
         return self._sites if same else self.model.bind(self.problem.numbers(numbers))
 
-    def fit(self, numbers: Floats, context: Context) -> Fit:
-        sites, options = self._bound(numbers), self.options
+    def fit(self, sites: Sites, context: Context) -> Fit:
+        options = self.options
         for element in sites.elements[sites.unread()][:1].tolist():
             graph = self.problem.graph
             message = f"the model is improper: nothing pins down {graph.element_name(element)}"
@@ -92,8 +93,8 @@ class ExpectationStep(Step):
             return engine.iterate(options["iterations"], options["tolerance"], options["damping"])
 
     def run(self, numbers: Floats, context: Context) -> Answer:
-        fit, known = self.fit(numbers, context), self.problem.numbers(numbers)
-        answer = self._drawn(fit, known, context) if self._needs_draws else self._read(fit, known)
+        fit, known = self.fit(self.bound(numbers), context), self.problem.numbers(numbers)
+        answer = self._drawn(fit, known, context) if self.needs_draws else self._read(fit, known)
         answer.quality, answer.log_evidence = "approximate", fit.log_evidence
         answer.converged &= fit.converged
         answer.diagnostics |= fit.diagnostics
@@ -101,7 +102,7 @@ class ExpectationStep(Step):
         return answer
 
     @cached_property
-    def _needs_draws(self) -> bool:
+    def needs_draws(self) -> bool:
         """Whether the question is about more than the Gaussian's own coordinates."""
         problem, posterior = self.problem, self.model.posterior
         if problem.query.question in ("evidence", "expect", "sample"):

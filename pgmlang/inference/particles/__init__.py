@@ -88,3 +88,8 @@ DEFAULTS: Records = (
     _default("particle_filter or rbpf", "sequences", _SEQUENTIAL, "sequences", "propose_default"),
     _default("importance", "continuous unknowns", frozenset({"evidence"}), "adaptive", "propose"),
 )
+TRIALS: Records = (
+    _default(
+        "likelihood_weighting", "small models", frozenset({"marginal"}), "prior", "propose_default"
+    ),
+)

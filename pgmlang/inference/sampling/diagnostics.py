@@ -25,13 +25,14 @@ class Diagnosis:
     ess_bulk: Floats
     ess_tail: Floats
     mcse: Floats  # of the mean
+    sd_error: Floats  # the Monte Carlo error of the standard deviation, as a share of it
 
 
 def diagnose(draws: Floats) -> Diagnosis:
     """For draws as [column, chain, draw], with at least `FEWEST_DRAWS` in a chain."""
     columns, chains, length = draws.shape
     half = length // 2
-    found = np.empty((4, columns))
+    found = np.empty((5, columns))
     scores = _normal_scores(2 * chains * half)
     width = max(1, _AT_ONCE // (chains * length))
     for first in range(0, columns, width):
@@ -44,9 +45,9 @@ def diagnose(draws: Floats) -> Diagnosis:
 
 def _diagnose_split(split: Floats, chains: int, scores: Floats) -> Floats:
     """Each row holds the halves of the chains end to end."""
-    series = np.empty((len(split), 5, chains, split.shape[1] // chains))
+    series = np.empty((len(split), _SERIES, chains, split.shape[1] // chains))
     _transform.sized(20 * split.size)(
-        split, *_sorted(split), scores, series.reshape(len(split), 5, -1)
+        split, *_sorted(split), scores, series.reshape(len(split), _SERIES, -1)
     )
     flat = series.reshape(-1, *series.shape[2:])
     found, unknown = np.empty((len(flat), 3)), np.zeros(0)
@@ -55,14 +56,15 @@ def _diagnose_split(split: Floats, chains: int, scores: Floats) -> Floats:
         _assess.sized(flat[slow].size)(
             flat[slow, None], _autocovariances(flat[slow]), found[slow, None]
         )
-    rhat, size, variance = found.reshape(len(split), 5, 3).T
-    mcse = np.sqrt(variance[_PLAIN] / size[_PLAIN])
+    rhat, size, variance = found.reshape(len(split), _SERIES, 3).T
+    mcse, of_variance = np.sqrt(variance[_PLAIN:] / size[_PLAIN:])
+    errors = mcse, of_variance / np.where(variance[_PLAIN] > 0, 2 * variance[_PLAIN], 1.0)
     return np.array(
-        [rhat[[_RANKED, _FOLDED]].max(0), size[_RANKED], size[[_LOW, _HIGH]].min(0), mcse]
+        [rhat[[_RANKED, _FOLDED]].max(0), size[_RANKED], size[[_LOW, _HIGH]].min(0), *errors]
     )
 
 
-_RANKED, _FOLDED, _LOW, _HIGH, _PLAIN = range(5)
+_RANKED, _FOLDED, _LOW, _HIGH, _PLAIN, _SQUARED, _SERIES = range(7)
 
 
 def _sorted(rows: Floats) -> tuple[Floats, Ints]:
@@ -143,7 +145,7 @@ def _fold(ordered: Floats, order: Ints, median: float, distances: Floats, outwar
 
 @_vectorised
 def _transform(split: Floats, rising: Floats, orders: Ints, scores: Floats, series: Floats) -> None:
-    """The five series of each column whose mixing is assessed."""
+    """The series of each column whose mixing is assessed."""
     count = split.shape[1]
     distances, outwards = np.empty(count), np.empty(count, np.int64)
     for column in range(len(split)):
@@ -153,10 +155,14 @@ def _transform(split: Floats, rising: Floats, orders: Ints, scores: Floats, seri
         _fold(ordered, order, median, distances, outwards)
         _score(distances, outwards, scores, series[column, _FOLDED])
         low, high = ordered[int(_TAILS[0] * (count - 1))], ordered[int(_TAILS[1] * (count - 1))]
+        mean = 0.0
+        for at in range(count):
+            mean += (values[at] - median) / count
         for at in range(count):
             series[column, _LOW, at] = 1.0 if values[at] <= low else 0.0
             series[column, _HIGH, at] = 1.0 if values[at] <= high else 0.0
             series[column, _PLAIN, at] = values[at] - median
+            series[column, _SQUARED, at] = (values[at] - median - mean) ** 2
 
 
 @_inner

@@ -72,8 +72,11 @@ class Readout:
         tally.add(states[:, self.watch.elements], log_weights)
         return self.answer(Summary([tally]), generator)
 
-    def answer(self, summary: Summary, generator: np.random.Generator) -> Answer:
-        """It has not converged if a probability has no hits; the rest is the caller's to judge."""
+    def answer(self, summary: Summary, generator: np.random.Generator, kept: int = 0) -> Answer:
+        """It has not converged if a probability has no hits; the rest is the caller's to judge.
+
+        Marginals from weighted draws hold `kept` draws of equal weight.
+        """
         query, reading = self.problem.query, _Reading(self, summary)
         answer = Answer("sampled")
         if query.expression:
@@ -89,6 +92,8 @@ class Readout:
         if query.question == "sample":
             reading.choose(query.draws, generator)
             answer.draws = {target.name: reading.draws(target) for target in self.targets}
+        elif kept:
+            reading.choose(kept, generator)
         return answer
 
     @cached_property

@@ -131,16 +131,23 @@ def _judge_mixing(
     size = np.full(len(rhat), np.inf)
     size[traced] = np.minimum(found.ess_bulk, found.ess_tail)
     asked = np.arange(len(rhat)) < len(rhat) - watch.guards
-    reported = asked[traced] & ~np.isin(traced, watch.unreported)
+    reported = asked.copy()
+    reported[watch.unreported] = False
     aids = slice(watch.aids.start, watch.aids.stop)
     asked[aids], rhat[aids], size[aids] = False, 1.0, np.inf
     if (shown := asked[traced]).any():
+        # A column whose draws are not kept is taken to mix as slowly as any that is.
+        mcse = summary.sd / np.sqrt(found.ess_bulk.min())
+        mcse[traced] = found.mcse
         verdict.diagnostics |= {
             "rhat": float(rhat[asked].max()),
             "ess_bulk": float(found.ess_bulk[shown].min()),
             "ess_tail": float(found.ess_tail[shown].min()),
-            "mcse": float(found.mcse[reported].max(initial=0)),
+            "mcse": float(mcse[reported].max(initial=0)),
         }
+    spreads = shown & (watch.sizes[traced] == 0) & ~np.isin(traced, [*watch.means, *watch.events])
+    if spreads.any():
+        verdict.diagnostics["sd_error"] = float(np.fmin(found.sd_error[spreads], 1).max())
     too_few = np.where(asked, rule.size, LEAST.size) / size
     too_far = (rhat - 1) / (np.where(asked, rule.rhat, LEAST.rhat) - 1)
     worst = int(np.maximum(too_few, too_far).argmax())
