@@ -26,15 +26,15 @@ class _Vectors:
         self.ir, self.tools, self.whole = ir, cgutils, ir.IntType(64)
         self.context, self.builder, self.kinds, self.given = context, builder, signature.args, given
 
-    def _matrix(self, at: int) -> Any:
+    def matrix(self, at: int) -> Any:
         return self.context.make_array(self.kinds[at])(self.context, self.builder, self.given[at])
 
     def size(self, matrix: int, axis: int) -> Any:
-        return self.builder.extract_value(self._matrix(matrix).shape, axis)
+        return self.builder.extract_value(self.matrix(matrix).shape, axis)
 
     def pointer(self, matrix: int, row: Any, column: Any, lanes: int) -> Any:
         entry = self.tools.get_item_pointer(
-            self.context, self.builder, self.kinds[matrix], self._matrix(matrix), [row, column]
+            self.context, self.builder, self.kinds[matrix], self.matrix(matrix), [row, column]
         )
         return self.builder.bitcast(entry, self.zeros(lanes).type.as_pointer())
 
@@ -187,3 +187,25 @@ def _type_multiply_add(_: Any, left: Any, scale: Any, right: Any, base: Any, out
 def multiply_add(left: Floats, scale: float, right: Floats, base: Floats, out: Floats) -> None:
     """Put in `out` the top left corner of `base`, plus `left` times `scale` times `right`."""
     out[:] = base[: len(left), : right.shape[1]] + scale * (left @ right)
+
+
+def _lower_prefetch(context: Any, builder: Any, signature: Any, given: Any) -> None:
+    code = _Vectors(context, builder, signature, given)
+    ir, matrix = code.ir, code.matrix(0)
+    word, address = ir.IntType(32), ir.IntType(8).as_pointer()
+    shape = ir.FunctionType(ir.VoidType(), [address, word, word, word])
+    fetch = builder.module.declare_intrinsic("llvm.prefetch", [address], shape)
+    for at in code.loop(code.whole(0), matrix.nitems, _LANES):
+        line = builder.bitcast(builder.gep(matrix.data, [at]), address)
+        builder.call(fetch, [line, word(0), word(3), word(1)])  # to read, as data, in every cache
+
+
+def _type_prefetch(_: Any, array: Any) -> Any:
+    from numba import void
+
+    return (void(array), _lower_prefetch) if array.layout == "C" else None
+
+
+@native(_type_prefetch)
+def prefetch(array: Floats) -> None:
+    """Start to load an array that the processor would not expect to be read next."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats
 from pgmlang.base.kernel import kernel_with
-from pgmlang.codegen.rows import multiply_add
+from pgmlang.codegen.rows import multiply_add, prefetch
 from pgmlang.inference.context import Context
 from pgmlang.inference.gaussian.step import in_place, predict
 from pgmlang.views.linear.transition import Matrices
@@ -71,6 +71,7 @@ class CovarianceTrack:
             np.empty((readings + states, states)), np.empty((readings, readings)),
             np.empty((readings, states)), *np.empty((2, states, states)),
         )  # fmt: skip
+        self._maps: dict[tuple[bytes, bytes], _Map] = {}
         self._stretches: list[tuple[_Map, _Steps]] = []
         self._done, self._work = 0, (readings + 2 * states) ** 3
 
@@ -79,7 +80,10 @@ class CovarianceTrack:
         transitions, offsets, noises = (part[:, 0] for part in matrices[:3])
         if len(transitions) > 1 or len(noises) > 1:
             raise Unsuited
-        step = _map_of(transitions[0], noises[0], values.shape[1])
+        key = transitions.tobytes(), noises.tobytes()
+        if key not in self._maps:
+            self._maps[key] = _map_of(transitions[0], noises[0], values.shape[1])
+        step = self._maps[key]
         start, self._done = self._done, self._done + len(values)
         steps = _Steps(*(part[start : self._done + 1] for part in self._steps))
         self._stretches.append((step, steps))
@@ -208,10 +212,13 @@ def _smooth(step: _Map, steps: _Steps, slope: Floats, curvature: Floats, room: _
     for time in range(len(steps.means) - 2, -1, -1):
         covariance = steps.covariances[time + 1]
         _add_rows(slope, covariance, steps.means[time + 1])
+        prefetch(steps.covariances[time])
         _product(steps.whiteners[time], 1.0, step.transition[:readings], zeros, seen)
         _product(curvature, 1.0, covariance, zeros, square)
         _product(steps.gains[time].T, -1.0, seen, step.transition[readings:], carried)
         _product(covariance, 1.0, square, covariance, other)
+        prefetch(steps.whiteners[time - 1])
+        prefetch(steps.gains[time - 1])
         _product(curvature, 1.0, carried, zeros, square)
         _mirror(other, covariance)
         _product(carried.T, 1.0, square, zeros, curvature)
