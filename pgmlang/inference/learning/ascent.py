@@ -15,6 +15,9 @@ from pgmlang.base.arrays import Floats
 
 _REMEMBERED = 30
 _MOST_TRIALS = 40
+_MOST_PROMISED = 100  # times the objective, by a first step
+_MOST_SHORTENINGS = 5
+_RESOLVED = 1e-6  # the share of the greatest curvature that differences can tell from none
 _MOST_PROBED = 150  # coordinates, for a curvature by differences
 
 
@@ -30,16 +33,31 @@ def curvature_of(slope: Callable[[Floats], Slope], at: Slope) -> Floats | None:
     size = len(at.position)
     if not 0 < size <= _MOST_PROBED:
         return None
-    hessian = np.zeros((size, size))
-    for axis, step in enumerate(1e-6 * (1 + np.abs(at.position))):
-        moved = slope(at.position + step * (np.arange(size) == axis))
-        if moved.value > -math.inf:
-            hessian[axis] = (at.gradient - moved.gradient) / step
+    lengths = 1e-6 * (1 + np.abs(at.position))
+    hessian = np.array([_bend(slope, at, *own) for own in zip(np.eye(size), lengths, strict=True)])
     diagonal = np.abs(hessian.diagonal())
     scale = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
     heights, axes = np.linalg.eigh((hessian + hessian.T) / 2 * scale * scale[:, None])
-    axes = axes * scale[:, None]
-    return np.asarray(axes / np.maximum(np.abs(heights), 1e-6) @ axes.T)
+    axes, heights = axes * scale[:, None], np.abs(heights)
+    # Short probes cannot resolve a ridge, such as that of an intercept and the slope on a date.
+    for ridge in np.flatnonzero(heights < _RESOLVED):
+        height = abs(_bend(slope, at, axes[:, ridge], 1.0) @ axes[:, ridge])
+        heights[ridge] = max(height, _RESOLVED**2) if height else _RESOLVED
+    return np.asarray(axes / heights @ axes.T)
+
+
+def _bend(slope: Callable[[Floats], Slope], at: Slope, way: Floats, length: float) -> Floats:
+    """Minus the Hessian times `way`, from a probe that is short on the objective's own scale."""
+    bend = np.zeros(len(way))
+    for _ in range(_MOST_SHORTENINGS):
+        moved = slope(at.position + length * way)
+        if moved.value > -math.inf:
+            bend = (at.gradient - moved.gradient) / length
+            near = abs(moved.value - at.value) < 1e-2 * (1 + abs(at.value))
+            if near and abs(bend @ way) * length**2 < _RESOLVED * (1 + abs(at.value)):
+                break
+        length /= 1e3
+    return bend
 
 
 class Ascent:
@@ -94,7 +112,9 @@ class Ascent:
         """A higher point on a line, where it is fairly level."""
         here, level = self.here, 0.2 if self._conjugate else 0.9
         rise = float(here.gradient @ direction)
-        best, length, low, high = None, 1.0, (0.0, rise), math.inf
+        # Where the objective is nearly straight, the guide promises far more than there is to gain.
+        length = min(1.0, _MOST_PROMISED * (1 + abs(here.value)) / rise) if rise > 0 else 1.0
+        best, low, high = None, (0.0, rise), math.inf
         for _ in range(_MOST_TRIALS):
             if not (length - low[0]) * rise > 1e-15 * abs(here.value):
                 break

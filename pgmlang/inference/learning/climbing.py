@@ -24,6 +24,7 @@ _WORTH_A_PASS = 1e-4  # the share of the objective to gain
 _ROUNDING = 1e-7  # the share that an exact step may seem to lose
 _LONGEST_ASCENT = 200  # steps, before its guide is renewed
 _STEPS_PER_PLACE = 2  # of EM, in which the other params follow a threshold
+_SHRINKINGS = 0.1 ** np.arange(1, 13)
 _VANISHED = 1e-100  # a spread below this has run to the end of the numbers
 
 
@@ -93,7 +94,7 @@ class Trail:
     flat: Floats  # the params at the best point so far
     log_likelihood: float
     history: list[float]  # the objective at each point that was the best so far
-    landmark: Floats  # the params after the last gain that mattered
+    landmarks: list[Floats]  # the params after the last two gains that mattered, latest first
     iterations: int = 0
     converged: bool = False
     collapsed: bool = False
@@ -120,7 +121,7 @@ class Climb:
         self._acceleration, self._tolerance, self._sharpness = acceleration, tolerance, sharpness
         self._parameters = objective.m_step.parameters
         flat = self._parameters.flat(start.values)
-        self.trail = Trail(flat, start.log_likelihood, [start.objective], flat)
+        self.trail = Trail(flat, start.log_likelihood, [start.objective], [flat])
         self._landmark_height = start.objective
         self._reach = 4.0  # how far an extrapolation may go, in EM steps
         self._moves = self._all_moves()
@@ -172,7 +173,8 @@ class Climb:
             self.trail.log_likelihood = point.log_likelihood
             self.trail.history.append(point.objective)
             if point.objective - self._landmark_height > SETTLED * (1 + abs(point.objective)):
-                self.trail.landmark, self._landmark_height = self.trail.flat, point.objective
+                self.trail.landmarks = [self.trail.flat, self.trail.landmarks[0]]
+                self._landmark_height = point.objective
 
     def _is_small(self, gain: float) -> bool:
         return gain <= self._tolerance * (1 + abs(self.here.objective))
@@ -185,6 +187,7 @@ class Climb:
         while self.objective.m_step.stepped:
             before = self.here.objective
             yield from self._across_thresholds()
+            yield from self._off_plateaus()
             if walls and walls.is_touched_by(self.here.values):
                 yield from self._along_walls(walls)
             if self._is_small((self.here.objective - before) / 1e3):
@@ -194,6 +197,17 @@ class Climb:
     def _across_thresholds(self) -> Iterator[None]:
         if self.objective.thresholds and self.objective.m_step.stepped:
             yield from scan(self.objective.thresholds, lambda: self.here.values, self._attempt)
+
+    def _off_plateaus(self) -> Iterator[None]:
+        """A rate that starts far too large has no effect at all, as in `exp(-rate * seconds)`."""
+        for param in self.objective.m_step.stepped:
+            values, height = self.here.values, self.here.objective
+            if self._parameters.kinds[param] not in ("real", "positive"):
+                continue
+            halved = self._at({**values, param: values[param] / 2}).objective
+            for factor in _SHRINKINGS if self._is_small(abs(halved - height) / 1e3) else ():
+                self._attempt({**values, param: values[param] * factor})
+                yield
 
     def _attempt(self, values: Values) -> float:
         """The objective once the params with closed forms have followed a move of the others."""
@@ -228,7 +242,7 @@ class Climb:
                 patience = (
                     _PATIENCE if acceleration == "auto" and not objective.m_step.stepped else 3
                 )
-                if (yield from self._extrapolated(patience)):
+                if (yield from self._extrapolated(patience)) and not objective.m_step.zigzags:
                     return
             while True:
                 before = self.here.objective

@@ -94,6 +94,21 @@ class MStep:
             self.updates = {param: update for param, update in found.items() if update}
         self.stepped = [param for param in parameters.params if param not in self.updates]
 
+    @cached_property
+    def zigzags(self) -> bool:
+        """Whether some real params' closed forms read each other, as an intercept's and a slope's.
+
+        Taken in turn, these can crawl along a ridge by less than rounding.
+        """
+        real = {p: u.conditional for p, u in self.updates.items() if p.domain.kind == "real"}
+        return any(
+            self._own[other].node in variables_read(term.coefficient)
+            for param, conditional in real.items()
+            for term in conditional.terms
+            for other in real
+            if other is not param
+        )
+
     def _rows(self, values: Values, leaves: Sums = ()) -> Rows:
         bound: dict[Expr, Floats] = {own.node: values[p][None] for p, own in self._own.items()}
         pairs = zip(self._leaves, leaves, strict=False)

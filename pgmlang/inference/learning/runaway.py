@@ -56,6 +56,6 @@ def runaways(objective: Objective, trail: Trail, context: Context) -> list[Varia
 
 def _directions(trail: Trail, free: Floats, settle: Callable[[Floats], Floats]) -> Iterator[Floats]:
     yield trail.flat
-    stretch = free * (trail.flat - trail.landmark)
-    if (np.abs(stretch) > _MOVING * np.abs(trail.flat)).any():
-        yield settle(trail.flat + _LEAP * stretch) - trail.flat
+    for stretch in (free * (trail.flat - landmark) for landmark in trail.landmarks):
+        if (np.abs(stretch) > _MOVING * np.abs(trail.flat)).any():
+            yield settle(trail.flat + _LEAP * stretch) - trail.flat
