@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import pgmlang
 
@@ -42,3 +43,36 @@ def test_iterations_are_the_sweeps_of_each_chain():
     assert answer["a"].probs[1] == pytest.approx(0.27 / 0.41, abs=0.05)
     with pytest.raises(pgmlang.Error, match="both say how long"):
         model.query("marginal(a)", using="gibbs(iterations = 700, draws = 100)")
+
+
+def test_map_integrates_out_the_effects_under_a_spread():
+    scores = np.array([-3.0, 0.5, 2.0, 4.5, -1.0])
+    model = pgmlang.loads(f"""
+    data y[5]: real = {scores.tolist()}
+    spread ~ Gamma(2, 1)
+    var effect[5]: real ~ Normal(0, spread)
+    y ~ Normal(effect, 1)
+    """)
+    spreads = np.linspace(0.5, 5, 9001)
+    logs = stats.norm.logpdf(scores[:, None], 0, np.hypot(1, spreads)).sum(axis=0)
+    logs += stats.gamma.logpdf(spreads, 2)
+    answer = model.query("map(spread)", using="icm(restarts = 1)", seed=1)
+    assert answer["spread"] == pytest.approx(spreads[logs.argmax()], abs=0.005)
+    assert answer.log_score == pytest.approx(logs.max(), abs=0.02)
+
+
+def test_map_integrates_out_a_skewed_local():
+    model = pgmlang.loads("""
+    data y[3]: int = [0, 1, 7]
+    scale ~ Gamma(3, 1)
+    for i in 0..<3 {
+      rate ~ Gamma(2, scale = scale)
+      y[i] ~ Poisson(rate)
+    }
+    """)
+    scales = np.linspace(0.5, 5, 9001)
+    logs = stats.nbinom.logpmf([[0], [1], [7]], 2, 1 / (1 + scales)).sum(axis=0)
+    logs += stats.gamma.logpdf(scales, 3)
+    answer = model.query("map()", seed=1)
+    assert answer["scale"] == pytest.approx(scales[logs.argmax()], abs=0.005)
+    assert answer.log_score == pytest.approx(logs.max(), abs=0.02)

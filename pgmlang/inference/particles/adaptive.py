@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats, Ints, join, position_in
+from pgmlang.base.arrays import Array, Floats, Ints, join
 from pgmlang.base.kernel import kernel
 from pgmlang.codegen.function import drive
 from pgmlang.codegen.natives import invoke
 from pgmlang.codegen.variates import streams
-from pgmlang.expr.build import check, constant, gather
-from pgmlang.expr.nodes import Expr
 from pgmlang.graph.answers import Answer
-from pgmlang.graph.families import Definition, Draw, Weight
+from pgmlang.graph.families import Definition, Draw
 from pgmlang.inference.algorithm import Request
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.particles.direct import Ancestral, WeightedStep, declining, with_proposal
@@ -23,12 +21,11 @@ from pgmlang.inference.particles.mixture import Mixture, around
 from pgmlang.inference.particles.tempering import tuned
 from pgmlang.inference.particles.weights import ENOUGH_SIZE, Weights
 from pgmlang.inference.problem import Problem, Step
-from pgmlang.inference.sampling.modes import Modes
+from pgmlang.inference.sampling.modes import Modes, whole_gradient
 from pgmlang.inference.sampling.posterior import Posterior, elements_defined, fragments, only
 from pgmlang.inference.sampling.starts import Starts
 from pgmlang.inference.sampling.summing import summed_out
 from pgmlang.views.density import DensityView
-from pgmlang.views.density.gradient import Gradient
 
 _MOST_SUMMED_STATES = 1024
 _MOST_COORDINATES = 1000
@@ -45,7 +42,7 @@ class Adaptive(WeightedStep):
     """For a posterior whose free elements are all continuous."""
 
     def __init__(self, problem: Problem, request: Request, posterior: Posterior) -> None:
-        self.posterior, self.gradient = posterior, _whole_gradient(posterior)
+        self.posterior, self.gradient = posterior, whole_gradient(posterior)
         graph = posterior.graph
         definitions = (family for family in graph.families if isinstance(family, Definition))
         later = only(graph, (*definitions, *posterior.later))
@@ -162,25 +159,6 @@ def _judge_climbs(weights: Weights, means: Floats, variances: Floats, count: int
     if error > _MOST_ERROR or size < ENOUGH_SIZE / 2:
         found["advice"] = "independent tempered runs disagree; ask for more draws"
     return found | {"log_evidence_error": error}
-
-
-def _whole_gradient(posterior: Posterior) -> Gradient:
-    """With every term of the density, and non-centred where a scale is unknown."""
-    view, graph = posterior.view, posterior.graph
-    element = int(posterior.free.argmax())
-    variable = graph.variable_of(element)
-    place = position_in(variable.shape, element - variable.first)
-    is_number = gather(variable.node, list(map(constant, place))) > -math.inf
-
-    def log_weight(family: Draw | Weight) -> Expr:
-        """A term that read nothing free would be left out."""
-        return check(view.log_weight(family), is_number, "")
-
-    draws = [family for family in view.families if isinstance(family, Draw)]
-    pooled = elements_defined(
-        graph, (f for f in draws if f.law.arguments_and_ranks()[-1][0].random)
-    )
-    return Gradient(graph, view.families, log_weight, posterior.free, pooled, True)
 
 
 @kernel

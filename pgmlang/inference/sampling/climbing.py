@@ -14,11 +14,13 @@ from pgmlang.graph.answers import Answer
 from pgmlang.inference.algorithm import Deferral, Estimate, Request
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.problem import Problem, Step
+from pgmlang.inference.sampling.chains import Start
 from pgmlang.inference.sampling.posterior import Posterior, unknowns
 from pgmlang.inference.sampling.sites import Sites
 from pgmlang.inference.sampling.starts import Starts
 from pgmlang.inference.sampling.step import SECONDS_PER_STEP
 from pgmlang.inference.sampling.summing import summed_out
+from pgmlang.inference.sampling.summits import Summit
 
 _MOST_ROUNDS = 50
 _MOST_ITERATIONS = 2000  # of L-BFGS, in a round
@@ -39,33 +41,33 @@ def propose(problem: Problem, request: Request) -> Step | str:
     hidden[problem.targets.elements] = False
     try:
         rest, summed = summed_out(posterior, _MOST_SUMMED_STATES, hidden)
-        if (hidden & rest.free).any():
-            names = posterior.names(hidden & rest.free)
+        hidden &= rest.free
+        if hidden.any() and not Summit.suits(rest, hidden):
+            names = posterior.names(hidden)
             return f"it cannot sum out {names}; name them too, as in map(..., {names})"
-        return _Climb(problem, Starts(posterior), rest, summed, request.options["restarts"])
+        climber = Summit(rest, hidden) if hidden.any() else _Climber(rest)
+        summed += [variable.name for variable in graph.variables_among(np.flatnonzero(hidden))]
+        moved, restarts = rest.names(rest.free & ~hidden), request.options["restarts"]
+        return _Climbs(problem, Starts(posterior), climber, restarts, moved, summed)
     except NotApplicable as error:
         return error.message
 
 
-class _Climb(Step):
+class _Climbs(Step):
     def __init__(
         self,
         problem: Problem,
         starts: Starts,
-        posterior: Posterior,
-        summed: list[str],
+        climber: "_Climber | Summit",
         restarts: int,
+        moved: str,
+        summed: list[str],
     ) -> None:
-        self.problem, self.starts, self.posterior = problem, starts, posterior
-        self.restarts, view = restarts, posterior.view
-        self.gradient = view.gradient(posterior.continuous, jacobian=False)
-        self.sites = Sites(posterior.graph, posterior.free)
-        self.local = view.local(self.sites.scopes)
-        steps = 300 * view.log_density.steps + 100 * self.local.steps * len(self.sites.elements)
+        self.problem, self.starts, self.climber, self.restarts = problem, starts, climber, restarts
         self.estimate = Estimate(
-            f"climbs the density of {posterior.names(posterior.free)} from {restarts + 1} starts",
-            (restarts + 1) * (steps * SECONDS_PER_STEP + 0.01),
-            400 * posterior.graph.element_count,
+            f"climbs the density of {moved} from {restarts + 1} starts",
+            (restarts + 1) * (climber.steps * SECONDS_PER_STEP + 0.01),
+            400 * problem.graph.element_count,
             "approximate",
             integrated=summed or None,
         )
@@ -79,7 +81,7 @@ class _Climb(Step):
         try:
             for number in range(self.restarts + 1):
                 state = start(context.generator(number))
-                peaks.append((*self._climb(state, context), state))
+                peaks.append((*self.climber.climb(state, start, context), state))
         except OutOfTime:
             if not peaks:
                 raise
@@ -92,7 +94,18 @@ class _Climb(Step):
         diagnostics = {"starts": len(peaks)} | ({"advice": advice} if advice else {})
         return replace(answer, diagnostics=diagnostics)
 
-    def _climb(self, state: Floats, context: Context) -> tuple[float, str]:
+
+class _Climber:
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior, view = posterior, posterior.view
+        self.gradient = view.gradient(posterior.continuous, jacobian=False)
+        self.sites = Sites(posterior.graph, posterior.free)
+        self.local = view.local(self.sites.scopes)
+        self.steps = 300 * view.log_density.steps + 100 * self.local.steps * len(
+            self.sites.elements
+        )
+
+    def climb(self, state: Floats, start: Start, context: Context) -> tuple[float, str]:
         """Move the state to a peak. Returns its height, and what is wrong with it if anything."""
         sites, log_density = self.sites, self.posterior.view.log_density
         layout = sites.elements, sites.firsts, sites.counts, sites.numbers

@@ -1,5 +1,6 @@
 """Climbs a density from many starts, until another start is unlikely to find a new mode."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats
+from pgmlang.base.arrays import Floats, position_in
+from pgmlang.expr.build import check, constant, gather
+from pgmlang.expr.nodes import Expr
+from pgmlang.graph.families import Draw, Weight
 from pgmlang.inference.context import Context
+from pgmlang.inference.sampling.posterior import Posterior, elements_defined
 from pgmlang.views.density.gradient import Gradient
 
 _NEGLIGIBLE = 12.0  # nats below the best mode
@@ -103,6 +108,25 @@ class Modes:
         values, axes = np.linalg.eigh(scales[:, None] * (curvature + curvature.T) / 2 * scales)
         spread = scales[:, None] * axes / np.sqrt(np.where(values > 1e-9, values, 1.0))
         return root_of(spread @ spread.T)
+
+
+def whole_gradient(posterior: Posterior) -> Gradient:
+    """With every term of the density, and non-centred where a scale is unknown."""
+    view, graph = posterior.view, posterior.graph
+    element = int(posterior.free.argmax())
+    variable = graph.variable_of(element)
+    place = position_in(variable.shape, element - variable.first)
+    is_number = gather(variable.node, list(map(constant, place))) > -math.inf
+
+    def log_weight(family: Draw | Weight) -> Expr:
+        """A term that read nothing free would be left out."""
+        return check(view.log_weight(family), is_number, "")
+
+    draws = [family for family in view.families if isinstance(family, Draw)]
+    pooled = elements_defined(
+        graph, (f for f in draws if f.law.arguments_and_ranks()[-1][0].random)
+    )
+    return Gradient(graph, view.families, log_weight, posterior.free, pooled, True)
 
 
 def _is_near(mode: Mode, point: Floats) -> bool:
