@@ -15,11 +15,13 @@ from pgmlang.expr.operations import OPERATIONS
 
 # Takes rows, and points as [row, point]; gives the log weight at each point.
 LogWeight = Callable[[Ints, Floats], Floats]
+_Pairs = tuple[tuple[int, int], ...]  # the orders of a coarse rule and of a fine one
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _log_cdf = OPERATIONS["log_normal_cdf"].compute
 _FAR_TAIL = -30.0
 _HERMITE_PAIRS = (3, 5), (10, 14), (28, 36)
+_FEW_ROWS = 16
 _AGREEMENT = 1e-7  # of a rule with a coarser one; its own error is far less
 _ORDER = 16
 _REACH = np.array([2.5, 5, 9, 40, 1e3, 1e6])
@@ -65,23 +67,39 @@ def integrated(weight: LogWeight, gentle: Bools, landmarks: Callable[[Ints], Flo
     """By quadrature. A few points may do for `gentle` rows; others are split at `landmarks`."""
     found = np.empty((3, len(gentle)))
     rows = np.flatnonzero(gentle)
-    for coarse, fine in _HERMITE_PAIRS:
+    # With few rows a call costs more than its points, so all the rules are tried at once.
+    for pairs in [_HERMITE_PAIRS] if len(rows) <= _FEW_ROWS else zip(_HERMITE_PAIRS):
         if len(rows):
-            (few, few_logs), (many, many_logs) = _hermite(coarse), _hermite(fine)
-            logs = weight(rows, np.concatenate([few, many])[None])
-            rough = _summary(logs[:, :coarse] + few_logs, few)
-            found[:, rows] = better = _summary(logs[:, coarse:] + many_logs, many)
-            rows = rows[~(np.abs(better - rough).max(axis=0) < _AGREEMENT)]
+            found[:, rows], agreed = _by_hermite(weight, rows, pairs)
+            rows = rows[~agreed]
     rows = np.concatenate([rows, np.flatnonzero(~gentle)])
     if len(rows):
         found[:, rows] = _by_panels(lambda at, points: weight(rows[at], points), landmarks(rows))
     return Moments(*found)
 
 
+def _by_hermite(weight: LogWeight, rows: Ints, pairs: _Pairs) -> tuple[Floats, Bools]:
+    """Each row's moments by the first pair of rules that agree, and whether any pair does."""
+    points, sums = _hermite(pairs)
+    logs = weight(rows, points[None])
+    top = logs.max(axis=1)
+    found = (sums @ np.exp(logs.T - top)).reshape(3, 2, len(pairs), len(rows))
+    found[1:] /= found[0]
+    found[0] = top + np.log(found[0])
+    found[2] -= found[1] ** 2
+    agreed = np.abs(found[:, 1] - found[:, 0]).max(axis=0) < _AGREEMENT
+    return found[:, 1, agreed.argmax(axis=0), np.arange(len(rows))], agreed.any(axis=0)
+
+
 @cache
-def _hermite(count: int) -> tuple[Floats, Floats]:
-    points, weights = np.polynomial.hermite_e.hermegauss(count)
-    return points, np.log(weights / weights.sum())
+def _hermite(pairs: _Pairs) -> tuple[Floats, Floats]:
+    """All the rules' points, and their weights as [power, coarse or fine, pair] by point."""
+    counts = np.transpose(pairs).ravel()
+    rules = [np.polynomial.hermite_e.hermegauss(count) for count in counts]
+    points, weights = np.hstack(rules)
+    own = np.eye(len(counts)).repeat(counts, axis=1) * weights
+    own /= own.sum(axis=1, keepdims=True)
+    return points, np.vstack([own, own * points, own * points**2])
 
 
 def _summary(logs: Floats, points: Floats) -> Floats:

@@ -45,13 +45,13 @@ class _Gaussian:
         return found
 
     def part(self, cells: Sequence[int]) -> "_Gaussian":
-        return _Gaussian(self.mean[list(cells)], self.covariance[np.ix_(cells, cells)])
+        return _Gaussian(self.mean.take(cells), self.covariance.take(cells, 0).take(cells, 1))
 
     def match(self, gain: Floats, log_mass: float, moved: float, kept: float) -> None:
         """Give a standardised sum, whose covariances are `gain`, a new mean and variance."""
         self.log_weight += log_mass
         self.mean += gain * moved
-        self.covariance -= np.outer(gain, gain * (1 - kept))
+        self.covariance -= gain[:, None] * (gain * (1 - kept))
 
 
 # Applies a term at one of the rows that it was bound to.

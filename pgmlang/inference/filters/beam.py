@@ -1,6 +1,7 @@
 """`beam`: the belief is a list of the likeliest joint states. It needs no table at all."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ class Beam(Filter[Likeliest]):
                 parts.append(search.summary(variable, self.chain.tracks[variable].width))
             search.narrow(list(slice.kept), self.width)
             search.normalise()
-            kept = search.numbers[:, list(slice.kept)]
+            kept = search.numbers[:, list(slice.kept)].astype(np.float64)
             belief = Likeliest(kept, search.logs, search.dropped, search.most_lost)
 
         def read(variable: Variable) -> Summary:
@@ -110,12 +111,25 @@ def _agenda(slice: Slice) -> list[tuple[Term, set[int]]]:
     return agenda[::-1]
 
 
+def _row_type(slice: Slice) -> np.dtype[Any]:
+    """The cells of a joint state in whole 8-byte words, as few as can be: copying is the cost."""
+    domains = {cell.variable.domain for cell in slice.cells}
+    is_small = all(d.finite and np.abs(d.numbers).max(initial=0) < 128 for d in domains)
+    count = len(slice.cells)
+    return np.dtype((np.int8, (count // 8 * 8 + 8,)) if is_small else (np.float64, (count + 1,)))
+
+
+@cache
+def _multipliers(count: int) -> Array:
+    return np.random.default_rng(0).integers(1 << 63, size=count, dtype=np.uint64) * 2 + 1
+
+
 class _Search:
     """One step: the joint states grow by a cell at a time."""
 
     def __init__(self, slice: Slice, frame: Floats, belief: Likeliest) -> None:
         self.slice, self.frame = slice, frame
-        self.numbers = np.zeros((len(belief.logs), len(slice.cells)))
+        self.numbers = np.zeros(len(belief.logs), slice.derived(_row_type))
         self.numbers[:, : slice.inherited] = belief.numbers
         self.logs, self.dropped, self.most_lost = belief.logs, belief.dropped, belief.most_lost
         self.open = set(range(slice.inherited, len(slice.cells)))
@@ -180,7 +194,7 @@ class _Search:
         if logs.max() == np.inf:
             raise ModelError("this weight is infinite")
         states, choices = np.nonzero(logs > -np.inf)
-        self.numbers, self.logs = self.numbers[states], logs[states, choices]
+        self.numbers, self.logs = self.numbers.take(states, axis=0), logs[states, choices]
         return choices
 
     def normalise(self) -> float:
@@ -191,20 +205,25 @@ class _Search:
 
     def narrow(self, cells: list[int], most: int) -> None:
         """Merge the states that agree on some cells, and keep the likeliest."""
-        columns = self.numbers.take(cells, axis=1)
-        # Equal states become neighbours under one projection, far sooner than by every column.
-        order = np.argsort(
-            columns @ np.cos(np.sqrt(np.arange(2, len(cells) + 2) * np.e)), kind="stable"
-        )
-        columns = columns[order]
-        starts = np.flatnonzero(np.append(True, (columns[1:] != columns[:-1]).any(axis=1)))
-        logs = np.logaddexp.reduceat(self.logs[order], starts)
-        if len(logs) > most:
-            best, shares = np.argsort(-logs, kind="stable"), np.exp(logs - logs.max())
-            self.dropped += len(logs) - most
-            self.most_lost = max(self.most_lost, float(shares[best[most:]].sum() / shares.sum()))
-            starts, logs = starts[best[:most]], logs[best[:most]]
-        self.numbers, self.logs = self.numbers[order[starts]], logs
+        mask = np.zeros(self.numbers.shape[1], f"i{self.numbers.itemsize}")
+        mask[cells] = -1
+        words = self.numbers.view(np.uint64) & mask.view(np.uint64)
+        # Equal states become neighbours under one hash, far sooner than by every column.
+        hashes = (words ^ words >> 32) @ _multipliers(words.shape[1])
+        order = hashes.argsort()
+        hashes, logs = hashes[order], self.logs[order]
+        later = np.flatnonzero(hashes[1:] == hashes[:-1]) + 1
+        differences = words.take(order[later], axis=0) ^ words.take(order[later - 1], axis=0)
+        fresh = np.ones(len(order), bool)
+        fresh[later] = differences.any(axis=1) if differences.any() else False
+        starts = np.flatnonzero(fresh)
+        logs = np.logaddexp.reduceat(logs, starts)
+        if (excess := len(logs) - most) > 0:
+            ranked, shares = logs.argpartition(excess), np.exp(logs - logs.max())
+            lost = float(shares[ranked[:excess]].sum() / shares.sum())
+            self.dropped, self.most_lost = self.dropped + excess, max(self.most_lost, lost)
+            starts, logs = starts[ranked[excess:]], logs[ranked[excess:]]
+        self.numbers, self.logs = self.numbers.take(order[starts], axis=0), logs
 
     def summary(self, variable: Variable, positions: int) -> Summary:
         shares, domain = np.exp(self.logs), variable.domain
