@@ -12,6 +12,7 @@ from pgmlang.inference.algorithm import Deferral, Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.gaussian import NO_GAUSSIANS
 from pgmlang.inference.gaussian.answering import Answering
+from pgmlang.inference.gaussian.dominant import seconds_to_settle, settled_means
 from pgmlang.inference.gaussian.expectation import Expectation
 from pgmlang.inference.gaussian.iterated import IteratedPosterior
 from pgmlang.inference.gaussian.network import MOST_SETTINGS, Network, has_gaussians, network_of
@@ -25,6 +26,8 @@ _SECONDS_TO_START = 1e-3
 _SECONDS_PER_ENTRY = 6e-8  # of the rows, to evaluate and order them
 _SECONDS_PER_PRODUCT = 3e-9
 _BYTES_PER_ENTRY = 100
+_LARGE_FIELD = 10_000  # unknowns
+_LEAST_SECONDS_PER_UNKNOWN = 3e-7  # to order and factorise
 _ENTRIES_PER_BATCH = 100_000
 
 
@@ -110,6 +113,33 @@ class NetworkStep(Step):
             getattr(answering, question)()
         answering.answer.quality = self.estimate.quality
         return answering.answer
+
+
+class GaussianStep(NetworkStep):
+    """It takes no factor for the means of a large field, if they are sure to settle sooner."""
+
+    def _estimate(self, needed: float) -> Estimate:
+        system, self.settles = self.system, False
+        is_mode = self.problem.query.question == "map" and system.size >= _LARGE_FIELD
+        if not (is_mode and np.isin(self.free, self.problem.targets.elements, kind="table").all()):
+            return super()._estimate(needed)
+        seconds = seconds_to_settle(system)
+        if seconds > _LEAST_SECONDS_PER_UNKNOWN * system.size:
+            estimate = super()._estimate(needed)
+            if self.tree.seconds < seconds:
+                return estimate
+        self.settles = True
+        seconds += _SECONDS_TO_START + _SECONDS_PER_ENTRY * self.entries
+        reason = f"{system.size:,} jointly Gaussian unknowns, whose means settle to rounding"
+        return Estimate(reason, seconds, int(needed + 160 * system.size))
+
+    def solve(self, numbers: Floats, free: Ints, context: Context) -> Beliefs:
+        if not self.settles:
+            return super().solve(numbers, free, context)
+        system = self._system_for(numbers, free)
+        settles = system is self.system or seconds_to_settle(system) < np.inf
+        means = settled_means(system, context) if settles else None
+        return means or posterior_of(system, system.tree(), context)
 
 
 class LoopyStep(NetworkStep):
@@ -224,7 +254,7 @@ def _objection(network: Network) -> str | None:
 
 
 def propose_gaussian(problem: Problem, request: Request) -> Step | str:
-    return _propose(problem, request, switching=False)
+    return _propose(problem, request, switching=False, kind=GaussianStep)
 
 
 def propose_switching(problem: Problem, request: Request) -> Step | str:

@@ -4,9 +4,11 @@ The matrix is scaled to `I + L + U`, and preconditioned by symmetric Gauss-Seide
 Eisenstat's form cost no more than the product that they replace.
 """
 
+from functools import cached_property
+
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats
+from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import NotConverged
 from pgmlang.base.kernel import kernel_with
 from pgmlang.base.sparse import Sparse
@@ -31,20 +33,43 @@ class Solver:
         if not (diagonal > 0).all():
             raise Improper(int(diagonal.argmin()))
         self.scales: Floats = diagonal**-0.5
-        apart = precision.rows != precision.columns
-        rows, columns = precision.rows[apart], precision.columns[apart]
-        values = precision.values[apart] * self.scales[rows] * self.scales[columns]
-        rows += self.size * (columns > rows)
-        halves = Sparse.of(rows, columns, values, (2 * self.size, self.size))
         # Unsigned, so that no index is tested for being negative.
-        self.arrays = halves.starts.view(np.uint64), halves.columns.astype(np.uint32), halves.values
-        self.steps = len(values) + 8 * self.size  # of a product or an iteration
-        self.least, self.iterations = self._calibrate()
+        count = len(precision.values)
+        self.arrays = (
+            np.zeros(2 * self.size + 1, np.uint64),
+            np.zeros(count, np.uint32),
+            np.zeros(count),
+        )
+        _halve.sized(2 * count)(
+            precision.starts, precision.columns, precision.values, self.scales, *self.arrays
+        )
+        self.steps = count + 7 * self.size  # of a product or an iteration
+
+    @property
+    def least(self) -> float:
+        return self._calibration[0]
+
+    @property
+    def iterations(self) -> int:
+        return self._calibration[1]
 
     def times(self, vector: Floats) -> Floats:
         product = np.empty(self.size)
         _times.sized(self.steps)(*self.arrays, vector, product)
         return product
+
+    def magnitudes(self, vector: Floats) -> Floats:
+        """As `times`, with every term made positive."""
+        (starts, columns, values), product = self.arrays, np.empty(self.size)
+        _times.sized(self.steps)(starts, columns, np.abs(values), np.abs(vector), product)
+        return product
+
+    def reduce(self, side: Floats, share: float) -> Floats:
+        """A solution that leaves this share of the residual. It takes no calibration."""
+        unit = float(np.abs(side).max()) or 1.0  # so that its squares stay in range
+        descent = _Descent(self, side / unit)
+        descent.until(share**2 * descent.squares[0])
+        return unit * descent.solution
 
     def solve(self, side: Floats, error: float) -> tuple[Floats, int]:
         """A solution, and its iterations. No sum of its elements is off by over `error` sds."""
@@ -56,7 +81,8 @@ class Solver:
         """The same bound, for a solution that leaves this residual."""
         return float(np.sqrt(_Descent(self, residual).squares[0] / self.least))
 
-    def _calibrate(self) -> tuple[float, int]:
+    @cached_property
+    def _calibration(self) -> tuple[float, int]:
         """The least eigenvalue, which turns a residual into an error, and the iterations it took.
 
         A small residual can hide a loose direction. Recovering a known solution shows them all.
@@ -118,6 +144,28 @@ def _row_times(starts: Array, columns: Array, values: Floats, row: int, vector: 
     for entry in range(starts[np.uint64(row)], starts[np.uint64(row + 1)]):
         total += values[entry] * vector[columns[entry]]
     return total
+
+
+@sweeping
+def _halve(
+    starts: Ints,
+    columns: Ints,
+    values: Floats,
+    scales: Floats,
+    new_starts: Array,
+    new_columns: Array,
+    new_values: Floats,
+) -> None:
+    """Copy the scaled rows' entries before the diagonal, and then those after it."""
+    count = 0
+    for half in range(2):
+        for row in range(len(scales)):
+            for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                column, at = columns[entry], np.uint64(count)
+                new_columns[at] = column
+                new_values[at] = values[entry] * scales[row] * scales[np.uint64(column)]
+                count += int(column > row if half else column < row)
+            new_starts[half * len(scales) + row + 1] = count
 
 
 @sweeping
