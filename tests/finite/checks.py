@@ -1,11 +1,12 @@
 """Questions with their evidence, and what an answer must satisfy given what it claims."""
 
+import itertools
 import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tests.finite.world import COMPUTED, Term, log, log_sum
+from tests.finite.world import COMPUTED, Term, log
 
 FAR = 0.1  # for a probability: six Monte Carlo errors at an effective size of 1,000
 
@@ -53,7 +54,8 @@ def a_likely_value(random, posterior):
     def value(target):
         if not posterior.possible or random.random() < 0.05:
             return random.choice(target.variable.kind.values or (0, 1))
-        return int(posterior.column(posterior.world[target.key])[row])
+        column = posterior.about(target.key).column(posterior.world[target.key])
+        return int(column[row] if not posterior.world.is_large else random.choice(column))
 
     return value
 
@@ -142,6 +144,8 @@ def random_question(program, name, variables):
         top = [Target(v) for v in variables if not v.hidden and v.role != "data"]
         return Question(name, top, listed=False)
     variables = [v for v in variables if v.role != "data" or name == "marginal"]
+    if program.is_large:
+        return Question(name, some_elements(random, variables, 2))
     chosen = random.sample(variables, min(random.randint(1, 3), len(variables)))
     whole = [Target(variable) for variable in chosen]
     parts = [Target(variable, random.choice(variable.keys)) for variable in chosen]
@@ -154,7 +158,7 @@ class Judge:
     def __init__(self, question, posterior, style, settings):
         self.question, self.posterior, self.style = question, posterior, style
         self.settings = settings  # the elements that evidence fixes
-        self.error = 0.0  # the largest seen in a probability
+        self._turns = itertools.count()
 
     def numbers(self, kind, states):
         if kind.form != "label":
@@ -202,7 +206,6 @@ class Judge:
         is_distribution = np.all(found >= 0) and abs(found.sum() - 1) < 1e-6
         insist(is_distribution, "not a distribution", found)
         equal(np.sum(expected), 1.0, "a possible state is not listed")
-        self.error = max(self.error, np.abs(found - expected).max())
         if tolerance is not None:
             equal(found, expected, kind, tolerance)
 
@@ -220,6 +223,8 @@ class Judge:
             if posterior_at and not target.variable.axes:
                 keys = keys * len(rows)
             for number, (key, row) in enumerate(zip(keys, rows, strict=True)):
+                if self.posterior.world.is_large and next(self._turns) % 7:
+                    continue  # each costs an elimination
                 time = key[1] if key[1:] else number
                 posterior = posterior_at(time) if posterior_at else self.posterior
                 expected = posterior.marginal(key, numbers)
@@ -230,13 +235,14 @@ class Judge:
 
     def joint(self, answer, tolerance):
         joint, world, cells = answer["joint"], self.posterior.world, []
+        posterior = self.posterior.about(*(target.key for target in self.question.targets))
         for target, states in zip(self.question.targets, joint["states"], strict=True):
             numbers = self.numbers(target.variable.kind, states)
-            column = self.posterior.column(world[target.key])
+            column = posterior.column(world[target.key])
             insist(np.isin(column, numbers).all(), "a possible state is not listed")
             cells.append(np.searchsorted(numbers, column))
         expected = np.zeros([len(states) for states in joint["states"]])
-        np.add.at(expected, tuple(cells), self.posterior.probs)
+        np.add.at(expected, tuple(cells), posterior.probs)
         self.probabilities(joint["probs"], expected, tolerance, "joint")
 
     def expect(self, answer, tolerance):
@@ -255,8 +261,8 @@ class Judge:
         for target, found in self.reported(answer["draws"]):
             if not self.settings.keys() & target.keys:  # else the draws are predictive
                 columns |= zip(target.keys, self.values(target, found).T, strict=True)
-        for row in list(set(zip(*columns.values(), strict=True)))[:10]:
-            possible = self.posterior.agreeing(dict(zip(columns, row, strict=True))).any()
+        for row in list(set(zip(*columns.values(), strict=True)))[:4]:
+            possible = self.posterior.given(dict(zip(columns, row, strict=True))).possible
             insist(possible, "an impossible draw", list(columns), row)
         for key, column in columns.items() if tolerance is not None else ():
             share = self.posterior.marginal(key, column[:1])[0]
@@ -270,7 +276,7 @@ class Judge:
         assignment = {}
         for target, found in self.reported(answer["assignment"]):
             assignment |= zip(target.keys, self.values(target, found)[0], strict=True)
-        weight = log_sum(self.posterior.log_weight[self.posterior.agreeing(assignment)])
+        weight = self.posterior.given(assignment).log_total
         insist(weight > -math.inf, "an impossible assignment", assignment)
         equal(answer["log_score"], weight, "log score")
         best = self.posterior.best_log_weight([k for t in self.question.targets for k in t.keys])

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.finite.statements import Statement, TypeDeclaration
 from tests.finite.terms import Scope
-from tests.finite.world import BOOL, Kind, Variable, World, positions
+from tests.finite.world import BOOL, MOST_STATES, Kind, Variable, World, positions
 
 MODULES = {
     "logic": r"\b(nand|nor|xor|implies|at_least|exactly|majority|unreliable)\(",
@@ -24,6 +24,7 @@ class Program:
     def __init__(self, random, most_states):
         self.random = random
         self.room = most_states  # by how much the number of joint states may still be multiplied
+        self.is_large = most_states > MOST_STATES
         self.has_zeros = random.random() < 0.6
         self.is_extreme = random.random() < 0.25
         self.declarations = []
@@ -93,6 +94,7 @@ class Program:
 
     def kind(self):
         pick, size = self.random.random(), self.random.choice([2, 2, 2, 3, 3, 3, 4, 1])
+        size = min(size, 3) if self.is_large else size
         if pick < 0.35:
             return BOOL
         if pick < 0.6:

@@ -26,7 +26,9 @@ from tests.finite.statements import (
     require,
 )
 from tests.finite.terms import literal
-from tests.finite.world import COMPUTED, Term, constant, positions
+from tests.finite.world import BOOL, COMPUTED, MOST_STATES, Term, constant, positions
+
+MOST_AXES = 30  # that NumPy can broadcast
 
 
 def pair_cost(program, a, b):
@@ -44,12 +46,14 @@ def pair_cost(program, a, b):
     return energy(Term(f"{scale} * {cost}", lambda w: scale(w) * cost(w)))
 
 
+def most_elements(program, kind):
+    return min(int(math.log(program.room, max(len(kind.values), 2))), MOST_AXES)
+
+
 def grid(program):
     kind = program.kind()
-    most = math.log(program.room, max(len(kind.values), 2))
-    sides = [s for s in itertools.product(range(1, 5), repeat=2) if most / 2 < math.prod(s) <= most]
-    if not sides:
-        return
+    most = most_elements(program, kind)
+    sides = [s for s in itertools.product(range(1, 7), repeat=2) if most / 2 < math.prod(s) <= most]
     axes = [positions(side) for side in program.random.choice(sides)]
     label, (i, j) = free(program, kind, axes), indices_of(program, axes)
     cell = label.at(i, j)
@@ -69,17 +73,42 @@ def grid(program):
     program.add(plate_over([i, j], [energy(unary), *([] if is_library else pairs)]))
 
 
+def reach(kind):
+    """How far back an element may be tied, for the truth to stay cheap."""
+    return 10 if len(kind.values) < 3 else 6
+
+
+def belief_network(program):
+    kind = program.random.choice([BOOL, BOOL, positions(3)])
+    for _ in range(program.random.randint(16, MOST_AXES)):
+        variable = program.variable(kind)
+        program.scope.atoms = program.scope.atoms[-reach(kind) :]
+        program.add(draw(variable, [], laws.law(program.scope, kind)))
+        program.publish(variable)
+        if program.random.random() < 0.3:
+            program.add(draw(program.data(BOOL, [], 0), [], laws.law(program.scope, BOOL)))
+
+
+def large(random):
+    """Too many joint states to list, but narrow in the order in which it is drawn."""
+    program = Program(random, 3.0**MOST_AXES * 2)
+    random.choice([grid, web, web, belief_network, belief_network])(program)
+    drawn = [(v, key) for v in program.variables if v.role == "drawn" for key in v.keys]
+    program.scope.arrays = []
+    program.scope.atoms = [
+        v.at(*map(constant, v.axes, key[1:])) for v, key in random.sample(drawn, 2)
+    ]
+    return program
+
+
 def web(program):
     """A field with terms on any pairs."""
     kind = program.kind()
-    size = min(int(math.log(program.room, max(len(kind.values), 2))), 12)
-    if size < 2:
-        return
-    axis = positions(size)
-    node = free(program, kind, [axis])
-    name, edges = program.name("r"), []
-    for _ in range(program.random.randint(size - 1, 3 * size)):
-        edges.append(program.random.choices(axis.values, k=2))
+    axis, random = positions(size := most_elements(program, kind)), program.random
+    node, name, edges = free(program, kind, [axis]), program.name("r"), []
+    for _ in range(random.randint(size - 1, 3 * size)):
+        first = random.randrange(size)
+        edges.append(random.sample([first, random.randint(max(first - reach(kind), 0), first)], 2))
     program.declare(f"data {name}[{len(edges)}, 2]: {axis.text} = {edges}")
     (edge,), (i,) = indices_of(program, [positions(len(edges))]), indices_of(program, [axis])
     ends = [Term(f"{name}[{edge}, {k}]", lambda w, k=k: edges[edge(w)][k]) for k in (0, 1)]
@@ -203,7 +232,9 @@ MAKERS = {
 
 
 def generate(random, shape):
-    program = Program(random, random.choice([200, 2000, 20000]))
+    if shape == "large":
+        return large(random)
+    program = Program(random, random.choice([200, 2000, MOST_STATES]))
     if shape == "sequence":
         sequence(program)
         return program

@@ -22,8 +22,9 @@ ALL = [*SUMS, "map", "map", "map", "sample"]
 DRAWS = ["expect", "expect", "expect", "marginal", "joint", "sample"]
 WEIGHTED = [*DRAWS, "evidence", "evidence"]
 FILTERS = ["filter", "filter", "evidence"]
-ANY = ["mixed", "mixed", "mixed", "network", "field", "sequence"]
-FIELDS = ["field", "field", "field", "mixed"]
+ANY = ["mixed", "mixed", "mixed", "network", "field", "sequence"] * 3 + ["large"]
+FIELDS = ["field", "field", "field", "mixed", "large", "large"]
+LOOPY = ANY + FIELDS * 2 + ["large"] * 8
 SEQUENCES = ["sequence"]
 
 # For each way: its share of the trials, the shapes of program, the questions and its options.
@@ -31,19 +32,24 @@ ALGORITHMS = {
     "enumeration": (3, ANY, ALL, []),
     "elimination": (3, ANY, ALL, []),
     "junction_tree": (3, ANY, ALL, []),
-    "conditioning": (4, ANY, ALL, []),
+    "conditioning": (4, LOOPY, ALL, []),
     "forward_backward": (5, SEQUENCES, ["filter", "marginal", "map", "sample", "evidence"], []),
-    "branch_and_bound": (3, ANY, ["map"], []),
-    "bp": (3, ANY, [*SUMS, "map"], ["damping = 0.3", "schedule = residual", "schedule = parallel"]),
-    "gbp": (2, ANY + FIELDS, [*SUMS, "map"], ["regions = loops", "regions = buckets, size = 16"]),
-    "double_loop": (1, ANY + FIELDS, SUMS, ["regions = loops"]),
-    "tree_ep": (1, ANY + FIELDS, SUMS, ["iterations = 5"]),
-    "mini_bucket": (4, ANY + FIELDS, [*SUMS, "map", "map"], ["size = 4", "size = 16"]),
-    "mean_field": (2, ANY + FIELDS, SUMS, ["restarts = 2"]),
-    "structured_mean_field": (2, ANY + FIELDS, SUMS, ["size = 4"]),
+    "branch_and_bound": (3, LOOPY, ["map"], []),
+    "bp": (
+        3,
+        LOOPY,
+        [*SUMS, "map"],
+        ["damping = 0.3", "schedule = residual", "schedule = parallel"],
+    ),
+    "gbp": (2, LOOPY, [*SUMS, "map"], ["regions = loops", "regions = buckets, size = 16"]),
+    "double_loop": (1, LOOPY, SUMS, ["regions = loops"]),
+    "tree_ep": (1, LOOPY, SUMS, ["iterations = 5"]),
+    "mini_bucket": (4, LOOPY, [*SUMS, "map", "map"], ["size = 4", "size = 16"]),
+    "mean_field": (2, LOOPY, SUMS, ["restarts = 2"]),
+    "structured_mean_field": (2, LOOPY, SUMS, ["size = 4"]),
     "icm": (1, ANY, ["map"], ["restarts = 2"]),
     "annealing": (1, ANY, ["map"], ["iterations = 20"]),
-    "trws": (3, ANY + FIELDS, ["map"], ["iterations = 2"]),
+    "trws": (3, LOOPY, ["map"], ["iterations = 2"]),
     "graph_cut": (2, FIELDS, ["map"], []),
     "alpha_expansion": (2, FIELDS, ["map"], []),
     "alpha_beta_swap": (1, FIELDS, ["map"], []),
@@ -51,13 +57,13 @@ ALGORITHMS = {
     "boyen_koller": (2, SEQUENCES, FILTERS, []),
 }
 SAMPLERS = {
-    "gibbs": (1.5, ANY, DRAWS, []),
-    "metropolis": (0.7, ANY, DRAWS, []),
-    "collapsed_gibbs": (0.5, ANY, DRAWS, []),
+    "gibbs": (1.5, LOOPY, DRAWS, []),
+    "metropolis": (0.7, LOOPY, DRAWS, []),
+    "collapsed_gibbs": (0.5, LOOPY, DRAWS, []),
     "swendsen_wang": (0.7, FIELDS, DRAWS, []),
     "forward": (0.5, ["network"], WEIGHTED, []),
-    "likelihood_weighting": (0.7, ANY, WEIGHTED, []),
-    "importance": (0.7, ANY, WEIGHTED, []),
+    "likelihood_weighting": (0.7, LOOPY, WEIGHTED, ["reversal = 0"]),
+    "importance": (0.7, LOOPY, WEIGHTED, ["reversal = 0"]),
     "particle_filter": (0.3, SEQUENCES, FILTERS, []),
     "rbpf": (0.2, SEQUENCES, FILTERS, []),
 }
@@ -70,8 +76,8 @@ OTHER_WAYS = {
     "compiled": (4, ANY, ALL, []),
     "batch": (6, ANY, ALL, []),
     "stream": (4, SEQUENCES, ["filter"], []),
-    "little_memory": (4, ANY + FIELDS, ALL, []),
-    "approximated": (3, ANY + FIELDS, [*SUMS, "map", "map"], []),
+    "little_memory": (4, LOOPY, ALL, []),
+    "approximated": (3, LOOPY, [*SUMS, "map", "map"], []),
 }
 WAYS = ALGORITHMS | SAMPLERS | OTHER_WAYS
 BUDGETED = "little_memory", "approximated"
@@ -187,6 +193,9 @@ class Trial:
         for name, (gap, error) in cases.items():
             if error > 1e-6:
                 side = "within" if abs(gap) <= 2 * error else "beyond"
+                self.counts[f"calibration of {self.stage}, {name}: sum of squared errors"] += min(
+                    (gap / error) ** 2, 25
+                )
                 self.counts[f"calibration of {self.stage}, {name}: {side} two errors"] += 1
                 insist(abs(gap) < 8 * error + 0.01, f"the error of the {name}", gap, error)
 

@@ -12,6 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
+MOST_STATES = 20_000  # that are listed all together
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -134,52 +136,80 @@ class World(dict):
             self.weigh(log(self[key] == self.observed[key]))
 
     def posterior(self, until=math.inf):
-        return Posterior(self, sum((w for time, w in self.log_weights if time <= until), 0.0))
+        return Posterior(self, [each for time, each in self.log_weights if time <= until])
+
+    @property
+    def is_large(self):
+        return math.prod(self.shape) > MOST_STATES
 
 
 class Posterior:
-    """The joint states of positive weight, as flat columns."""
+    """The joint states of positive weight, as flat columns.
 
-    def __init__(self, world, log_weight):
-        self.world = world
-        self.full_log_weight = log_weight
-        everywhere = np.broadcast_to(log_weight, world.shape)
-        self.support = everywhere > -np.inf
+    In a large world, whatever the `shown` values do not depend on is summed out first.
+    """
+
+    def __init__(self, world, log_weights, shown=()):
+        self.world, self.log_weights, self.shape = world, log_weights, world.shape
+        if world.is_large:
+            self.shape = np.broadcast_shapes(*map(np.shape, shown))
+            log_weights = self.eliminated(np.logaddexp, self.shape)
+        everywhere = sum(log_weights, np.zeros(self.shape))
+        self.shape, self.support = everywhere.shape, everywhere > -np.inf
         self.log_weight = everywhere[self.support]
         self.possible = bool(self.log_weight.size)
         self.log_total = log_sum(self.log_weight)
         self.probs = np.exp(self.log_weight - self.log_total)
 
+    def eliminated(self, combine, kept=()):
+        """Log weights over the `kept` shape alone. The elements go in the order of drawing."""
+
+        def spans(shape, axis):
+            return len(shape) >= axis and shape[-axis] > 1
+
+        left = [np.asarray(each, float) for each in self.log_weights]
+        for axis, size in enumerate(reversed(self.world.shape), 1):
+            if size > 1 and not spans(kept, axis):
+                bucket = [each for each in left if spans(each.shape, axis)]
+                left = [each for each in left if not spans(each.shape, axis)]
+                product = sum(bucket, np.zeros((size,) + (1,) * (axis - 1)))
+                left.append(combine.reduce(product, -axis, keepdims=True))
+        return left
+
+    def about(self, *keys, values=()):
+        """A posterior in which these elements and values have columns."""
+        shown = [*(self.world[key] for key in keys), *values]
+        return Posterior(self.world, self.log_weights, shown) if self.world.is_large else self
+
     def column(self, values):
-        return np.broadcast_to(values, self.world.shape)[self.support]
+        return np.broadcast_to(values, self.shape)[self.support]
 
     def given(self, settings):
-        agrees = sum(log(self.world[key] == number) for key, number in settings.items())
-        return Posterior(self.world, self.full_log_weight + agrees)
-
-    def agreeing(self, settings):
-        found = np.ones(len(self.probs), bool)
-        for key, number in settings.items():
-            found &= self.column(self.world[key]) == number
-        return found
+        agreements = [log(self.world[key] == number) for key, number in settings.items()]
+        return Posterior(self.world, self.log_weights + agreements)
 
     def marginal(self, key, numbers):
-        return (self.column(self.world[key]) == np.reshape(numbers, (-1, 1))) @ self.probs
+        part = self.about(key)
+        return (part.column(self.world[key]) == np.reshape(numbers, (-1, 1))) @ part.probs
 
     def mean(self, values):
-        return float(self.column(values) @ self.probs)
+        part = self.about(values=[values])
+        return float(part.column(values) @ part.probs)
 
     def best_log_weight(self, keys):
         """The largest over the values of `keys`, with everything else summed out."""
-        groups = np.zeros(len(self.probs), int)
+        if self.world.is_large and len(keys) == len(self.world.shape):
+            return sum(self.eliminated(np.maximum)).item()
+        part = self.about(*keys)
+        groups = np.zeros(len(part.probs), int)
         for key in keys:
-            column = self.column(self.world[key])
+            column = part.column(self.world[key])
             column = column - column.min()
             groups = groups * (column.max() + 1) + column
             if groups.max() > 2**30:
                 groups = np.unique(groups, return_inverse=True)[1]
         groups = np.unique(groups, return_inverse=True)[1]
-        return self.log_total + math.log(np.bincount(groups, self.probs).max())
+        return self.log_total + math.log(np.bincount(groups, part.probs).max())
 
 
 def log_sum(log_weights):
