@@ -16,7 +16,7 @@ from pgmlang.codegen.blocks import Block
 from pgmlang.codegen.forms import scalar_form
 from pgmlang.codegen.rewrites import rewritten
 from pgmlang.codegen.scalars import Buffer, Scalars, Value
-from pgmlang.codegen.tabulate import nodes_of, tabulated
+from pgmlang.codegen.tabulate import tabulated
 from pgmlang.expr import derivatives
 from pgmlang.expr.affine import affine
 from pgmlang.expr.build import PAIRWISE, common_kind, constant, reduce_first_axis
@@ -35,6 +35,7 @@ from pgmlang.expr.nodes import (
     Reduce,
     Switch,
     Symbol,
+    variables_in,
 )
 from pgmlang.expr.operations import OPERATIONS
 
@@ -362,7 +363,7 @@ class Expressions(Scalars):
         meaning = "statements", bool(node.shape), self.meaning(node)
         found: tuple[T, Value | None] | None = self.recall(meaning)
         if found is None:
-            variables = [part for part in nodes_of(node) if isinstance(part, Random)]
+            variables = list(variables_in(node))
             blocks = [self.bound[symbol].block for symbol in node.free]
             home = self.home(*blocks, *map(self.floor_of, variables))
             flag = Value(self.fresh("sound"), "bool", home, (0, 1))

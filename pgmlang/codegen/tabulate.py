@@ -10,7 +10,7 @@ from pgmlang.base.arrays import Array, Bools
 from pgmlang.base.errors import Error
 from pgmlang.codegen.intervals import Interval
 from pgmlang.expr.evaluate import Rows
-from pgmlang.expr.nodes import Constant, Data, Expr, Symbol
+from pgmlang.expr.nodes import Constant, Data, Expr, Symbol, nodes_of
 
 _SMALL = 1 << 14  # entries of a table that is worth having whatever it is made from
 _LARGEST = 1 << 25
@@ -46,12 +46,3 @@ def tabulated(node: Expr, intervals: Mapping[Symbol, Interval]) -> Table | None:
 
 def _largest_input(root: Expr) -> int:
     return max((n.value.size for n in nodes_of(root) if isinstance(n, Constant | Data)), default=0)
-
-
-def nodes_of(root: Expr) -> set[Expr]:
-    pending, seen = [root], {root}
-    while pending:
-        fresh = set(pending.pop().children) - seen
-        pending += fresh
-        seen |= fresh
-    return seen

@@ -5,7 +5,17 @@ from collections.abc import Callable, Sequence
 
 from pgmlang.base.source import Span
 from pgmlang.expr.build import apply, check, constant, rebuild, reduce, select, switch
-from pgmlang.expr.nodes import Apply, Check, Constant, Data, Expr, Gather, Random, Reduce, Switch
+from pgmlang.expr.nodes import (
+    Apply,
+    Check,
+    Constant,
+    Data,
+    Expr,
+    Gather,
+    Reduce,
+    Switch,
+    variables_in,
+)
 
 _NEVER_NEGATIVE = ("exp", "abs", "sqrt", "logistic", "normal_cdf", "softmax")
 
@@ -50,19 +60,8 @@ def _has_signed_terms(value: Expr) -> bool:
     is conjugate, so each of their terms must itself be a weight.
     """
     if isinstance(value, Reduce) and value.reduction == "prod":
-        return not never_negative(value) and not _reads_real_variable(value)
+        return not never_negative(value) and all(v.kind != "real" for v in variables_in(value))
     return any(map(_has_signed_terms, _terms(value)))
-
-
-def _reads_real_variable(root: Expr) -> bool:
-    pending, seen = [root], {root}
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Random) and node.kind == "real":
-            return True
-        pending += [child for child in node.children if child.random and child not in seen]
-        seen.update(node.children)
-    return False
 
 
 def _termwise(value: Expr, change: Callable[[Expr], Expr]) -> Expr:

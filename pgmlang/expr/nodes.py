@@ -4,10 +4,11 @@ An expression stands for one value in each row of a plate; `shape` is the shape 
 A named state is its position in its type, and every index is a position counted from 0.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from pgmlang.base.arrays import Array, Bools, Shape
+from pgmlang.base.digraph import reached
 from pgmlang.base.source import Span
 
 Kind: TypeAlias = Literal["bool", "int", "real"]
@@ -282,6 +283,24 @@ class Check(Expr):
         self.message = message
         self.shown = tuple(shown)
         self.span = span
+
+
+def nodes_of(root: Expr) -> Iterator[Expr]:
+    return reached([root], lambda node: node.children)
+
+
+def random_nodes_of(root: Expr, with_checks: bool = True) -> Iterator[Expr]:
+    """The root, and the nodes under it that read a variable, perhaps only to look for a fault."""
+
+    def parts(node: Expr) -> list[Expr]:
+        children = [node.value] if isinstance(node, Check) and not with_checks else node.children
+        return [child for child in reversed(children) if child.random]
+
+    return reached([root], parts)
+
+
+def variables_in(root: Expr) -> Iterator[Random]:
+    return (node for node in random_nodes_of(root) if isinstance(node, Random))
 
 
 def kind_of(value: Array) -> Kind:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from pgmlang.base.digraph import reached
 from pgmlang.expr.affine import MAX_BOX_LOOPS, Box, affine, box_of, box_rows
 from pgmlang.expr.build import loop_over
 from pgmlang.expr.evaluate import MAX_ROWS
@@ -75,13 +76,7 @@ def plainly_acyclic(families: Sequence[Draw | Definition]) -> bool:
     # What is left is a cycle that goes back along the axis and comes forward by another way.
     for reader, read in earlier:
         needs[reader].add(read)
-    return not earlier or not any(_leads(needs, read, reader) for reader, read in set(unaligned))
-
-
-def _leads(needs: dict[Random, set[Random]], start: Random, goal: Random) -> bool:
-    pending, seen = [start], {start}
-    while pending:
-        fresh = needs.get(pending.pop(), set()) - seen
-        pending += fresh
-        seen |= fresh
-    return goal in seen
+    return not earlier or not any(
+        reader in reached([read], lambda node: needs.get(node, ()))
+        for reader, read in set(unaligned)
+    )

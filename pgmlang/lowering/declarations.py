@@ -9,7 +9,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import DataError, Error, ModelError
 from pgmlang.expr.build import constant, gather
-from pgmlang.expr.nodes import Expr
+from pgmlang.expr.nodes import Expr, variables_in
 from pgmlang.formats.data import Request
 from pgmlang.graph.domain import BOOL, INT, REAL, Domain
 from pgmlang.graph.variables import Axis, Role, Variable
@@ -30,7 +30,7 @@ from pgmlang.semantics.laws import domain_of
 from pgmlang.semantics.lazy import each
 from pgmlang.semantics.scope import Knowledge, Scope
 from pgmlang.semantics.series import as_array, as_value, check_size
-from pgmlang.semantics.static import Bounder, as_observed, hull, variables_in
+from pgmlang.semantics.static import Bounder, as_observed, hull
 from pgmlang.semantics.types import MAX_AXES, axis_of
 from pgmlang.semantics.values import Axes, Meaning, Series, Type, Value, common_axes, show_axes
 from pgmlang.syntax import tree

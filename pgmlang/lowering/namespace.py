@@ -1,12 +1,13 @@
 """The names that a query may use."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pgmlang.base.digraph import reached
 from pgmlang.base.errors import EvidenceError, near_miss
 from pgmlang.base.source import Span
 from pgmlang.expr.nodes import Expr, Random
@@ -79,17 +80,15 @@ class Namespace:
 
     def sources_of(self, root: Expr, smoothly: bool = False) -> Iterator[Variable]:
         """The variables that a value reads, directly or through deterministic ones."""
-        pending, seen = [root], {root}
-        while pending:
-            node = pending.pop()
-            if not node.random or (smoothly and node.kind != "real"):
-                continue
-            parts: Sequence[Expr] = node.children
-            if isinstance(node, Random):
-                yield self.graph.by_name[node.name]
-                parts = self._definitions.get(node, ())
-            pending += [part for part in parts if part not in seen]
-            seen.update(parts)
+
+        def counts(node: Expr) -> bool:
+            return node.random and (node.kind == "real" or not smoothly)
+
+        def parts(node: Expr) -> Iterator[Expr]:
+            return filter(counts, self._definitions.get(node, node.children))
+
+        found = reached(filter(counts, [root]), parts)
+        return (self.graph.by_name[node.name] for node in found if isinstance(node, Random))
 
     @cached_property
     def _definitions(self) -> dict[Expr, list[Expr]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,7 @@ from pgmlang.expr.nodes import (
     Switch,
     Symbol,
     plate_symbols,
+    variables_in,
 )
 from pgmlang.graph.domain import INT, Domain
 from pgmlang.semantics.scope import Knowledge
@@ -41,17 +42,6 @@ def is_fixed(expr: Expr) -> bool:
 
 def fixed_integer(expr: Expr) -> int | None:
     return int(value_of(expr)) if is_fixed(expr) else None
-
-
-def variables_in(root: Expr) -> Iterator[Random]:
-    pending, seen = [root], {root}
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Random):
-            yield node
-        parts = [child for child in dict.fromkeys(node.children) if child.random]
-        pending += [part for part in reversed(parts) if part not in seen]
-        seen.update(parts)
 
 
 def as_observed(root: Expr, known: Knowledge) -> Expr:

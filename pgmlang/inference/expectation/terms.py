@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.digraph import reached
 from pgmlang.base.errors import NotApplicable, NotConverged
 from pgmlang.base.source import Span
 from pgmlang.base.sparse import Sparse
@@ -83,9 +84,7 @@ class Term:
 
     def _hides_jumps(self, root: Expr) -> bool:
         """Whether the weight may jump at places that `corners` will not show."""
-        pending, seen = [root], {root}
-        while pending:
-            node = pending.pop()
+        for node in reached([root], lambda own: filter(self._expander.unknown_in, own.children)):
             if isinstance(node, Apply) and node.name in _ROUNDINGS:
                 return True
             if isinstance(node, Apply) and node.name in _ORDERINGS:
@@ -93,9 +92,6 @@ class Term:
                 left = left.children[0] if is_operation(left, "abs") else left
                 if left.kind == "real" and not self._form(left - right):
                     return True
-            fresh = {child for child in node.children if self._expander.unknown_in(child)} - seen
-            seen |= fresh
-            pending += fresh
         return False
 
     def _probit_score(self, node: Expr) -> Expr | None:

@@ -12,10 +12,9 @@ import numpy as np
 from pgmlang.base.arrays import Array, Bools, Floats, Ints
 from pgmlang.base.errors import Error, ModelError, NotApplicable, blaming
 from pgmlang.base.kernel import kernel
-from pgmlang.codegen.tabulate import nodes_of
 from pgmlang.expr.build import apply, check
 from pgmlang.expr.evaluate import DTYPES, Rows
-from pgmlang.expr.nodes import Expr, Random, Reduce, plate_expressions
+from pgmlang.expr.nodes import Expr, Random, Reduce, nodes_of, plate_expressions
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.graph.variables import Variable

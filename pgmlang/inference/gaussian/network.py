@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints, join
+from pgmlang.base.digraph import reached
 from pgmlang.expr.nodes import Random
 from pgmlang.graph.dependencies import body_of, variables_read
 from pgmlang.graph.factor_graph import FactorGraph
@@ -154,12 +155,8 @@ def _roughly_pruned(problem: Problem) -> tuple[FactorGraph, Bools]:
         if not isinstance(family, Weight):
             needs[family.variable.node] += nodes
     pending += [v.node for v in graph.variables if wanted[v.first : v.first + v.size].any()]
-    kept = set(pending)
-    while pending:
-        nodes = needs.pop(pending.pop(), [])
-        read.update(nodes)
-        pending += nodes
-    kept |= read
+    kept = set(reached(pending, needs.__getitem__))
+    read.update(node for own in kept for node in needs[own])
     unobserved = ~problem.observed & graph.elements_where(
         lambda v: v.node in kept or (v.role == "var" and v.node not in needs)
     )

@@ -8,10 +8,9 @@ and moves a true peak at `n` by a share of about `RATE * n`.
 
 from collections.abc import Iterator
 
-from pgmlang.base.digraph import reached
 from pgmlang.expr.build import constant, gather, loop_over, stretch
 from pgmlang.expr.evaluate import DTYPES
-from pgmlang.expr.nodes import Apply, Expr, Plate, Symbol, plate_symbols
+from pgmlang.expr.nodes import Apply, Expr, Plate, Symbol, plate_symbols, random_nodes_of
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.families import Definition, Family
 from pgmlang.graph.variables import Variable
@@ -48,6 +47,6 @@ def _filled(variable: Variable, state: Symbol) -> Expr:
 
 
 def _arguments(family: Family) -> Iterator[Expr]:
-    for node in reached([family.log_weight], lambda node: node.children if node.random else ()):
+    for node in random_nodes_of(family.log_weight):
         if isinstance(node, Apply) and node.name == "lgamma" and node.random:
             yield node.children[0]

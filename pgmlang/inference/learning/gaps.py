@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.base.arrays import Floats
-from pgmlang.base.digraph import reached
 from pgmlang.expr.build import apply, is_number, select
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import (
@@ -20,6 +19,7 @@ from pgmlang.expr.nodes import (
     Reduce,
     Switch,
     plate_symbols,
+    random_nodes_of,
 )
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.families import Definition, Draw
@@ -90,7 +90,7 @@ class Gaps:
 
 def thresholds_in(root: Expr) -> Iterator[tuple[Plate, Expr]]:
     """The gaps at whose zeros a log weight may jump, or turn flat."""
-    for node in reached([root], lambda n: [n.value] if isinstance(n, Check) else n.children):
+    for node in random_nodes_of(root, with_checks=False):
         if isinstance(node, Apply) and node.name in (*_ORDERINGS, "min", "max") and not node.shape:
             yield (), node.children[0] - node.children[-1]
 

@@ -6,12 +6,14 @@ moments stand for all the rows. So the M-step's work does not grow with the data
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.digraph import reached
 from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.build import build, constant, gather, loop_over, rebuild, select, stack
 from pgmlang.expr.evaluate import Rows
@@ -58,13 +60,12 @@ def inliner_of(families: Sequence[Family], hidden: Collection[Variable]) -> Inli
 
 def downstream(families: Sequence[Family], nodes: Collection[Random]) -> set[Random]:
     """These variables, and those that are computed from them."""
-    found = set(nodes)
-    reads = [
-        (f.variable.node, variables_read(f.value)) for f in families if isinstance(f, Definition)
-    ]
-    while fresh := {node for node, read in reads if found.intersection(read)} - found:
-        found |= fresh
-    return found
+    readers = defaultdict(list)
+    for family in families:
+        if isinstance(family, Definition):
+            for node in variables_read(family.value):
+                readers[node].append(family.variable.node)
+    return set(reached(nodes, readers.__getitem__))
 
 
 def reads_any(family: Family, nodes: Collection[Random]) -> bool:

@@ -8,12 +8,11 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats
 from pgmlang.base.errors import Error, ModelError
-from pgmlang.codegen.tabulate import nodes_of
 from pgmlang.codegen.writer import Writer
 from pgmlang.expr.build import constant, gather, loop_over
 from pgmlang.expr.derivatives import derivative
 from pgmlang.expr.evaluate import Rows, value_of
-from pgmlang.expr.nodes import Expr, Random, Symbol
+from pgmlang.expr.nodes import Expr, Random, Symbol, nodes_of
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.nonlinear.stages import Stage, Stages
 from pgmlang.inference.nonlinear.step import READINGS, STAGE_FIELDS

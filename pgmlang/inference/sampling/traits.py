@@ -1,10 +1,8 @@
 """Sorts a posterior's elements by what their updates must allow for."""
 
-from collections.abc import Iterator
-
 from pgmlang.base.arrays import Bools
 from pgmlang.distributions.laws import Law, Simple, Truncated
-from pgmlang.expr.nodes import Apply, Check, Expr, Random
+from pgmlang.expr.nodes import Apply, Expr, Random, random_nodes_of
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.inference.sampling.posterior import Posterior, elements_defined, fragments
@@ -40,7 +38,7 @@ def constrained(posterior: Posterior) -> Bools:
 def smooth_elements(posterior: Posterior) -> Bools:
     """The continuous elements, less `fragments` and the scalars at which the density jumps."""
     roots = (root for family in posterior.graph.families for root in _written(family))
-    nodes = (node for root in roots for node in _unchecked(root))
+    nodes = (node for root in roots for node in random_nodes_of(root, with_checks=False))
     steps = (node for node in nodes if isinstance(node, Apply) and node.name in _STEPPED)
     compared = [child for step in steps for child in step.children if child.kind == "real"]
     jumping = behind(posterior, compared) & scalars(posterior)
@@ -58,7 +56,9 @@ def may_have_modes(posterior: Posterior) -> bool:
     for family in graph.families:
         if isinstance(family, Draw) and _is_heavy(family.law):
             folded += _written(family)
-        for node in (node for root in _written(family) for node in _unchecked(root)):
+        for node in (
+            node for root in _written(family) for node in random_nodes_of(root, with_checks=False)
+        ):
             if not isinstance(node, Apply):
                 continue
             if node.name in _TURNING or (node.name == "add" and isinstance(family, Weight)):
@@ -93,15 +93,3 @@ def _written(family: Family) -> list[Expr]:
     if isinstance(family, Draw):
         return [argument for argument, _ in family.law.arguments_and_ranks()]
     return [] if isinstance(family, Weight) and family.statement == "require" else [family.value]
-
-
-def _unchecked(root: Expr) -> Iterator[Expr]:
-    """The nodes that read a variable, apart from those that only look for faults."""
-    pending, seen = [root], {root}
-    while pending:
-        node = pending.pop()
-        yield node
-        children = [node.value] if isinstance(node, Check) else node.children
-        fresh = {child for child in children if child.random} - seen
-        pending += fresh
-        seen |= fresh

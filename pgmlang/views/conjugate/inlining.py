@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
+from pgmlang.base.digraph import reached
 from pgmlang.expr.build import build, constant, gather, is_number, rebuild, substitute, switch
 from pgmlang.expr.nodes import (
     Check,
@@ -48,28 +51,19 @@ class Inliner:
 
     def _in_order(self) -> list[Random]:
         """The defined variables that lead to no recurrence, each after those that it reads."""
-        waiting = {node: needs & self.stored for node, needs in self._needs.items()}
-        readers: dict[Random, list[Random]] = {node: [] for node in waiting}
-        for node, needs in waiting.items():
-            for need in needs:
-                readers[need].append(node)
-        order = [node for node, needs in waiting.items() if not needs]
-        for node in order:
-            for reader in readers[node]:
-                waiting[reader].remove(node)
-                if not waiting[reader]:
-                    order.append(reader)
+        sorter = TopologicalSorter({node: own & self.stored for node, own in self._needs.items()})
+        with suppress(CycleError):
+            sorter.prepare()
+        order: list[Random] = []
+        while ready := sorter.get_ready():
+            order += ready
+            sorter.done(*ready)
         return order
 
     def behind(self, nodes: frozenset[Random]) -> set[Random]:
         """What the stored variables among these are computed from, at any remove."""
-        found: set[Random] = set()
-        pending = list(nodes & self.stored)
-        while pending:
-            fresh = self._needs.get(pending.pop(), set()) - found
-            found |= fresh
-            pending += fresh
-        return found
+        direct = (read for node in nodes & self.stored for read in self._needs[node])
+        return set(reached(direct, lambda node: self._needs.get(node, ())))
 
     def __call__(self, root: Expr) -> Expr:
         """`root`, reading no deterministic variable that is not stored."""

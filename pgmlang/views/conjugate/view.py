@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Shape
-from pgmlang.codegen.tabulate import nodes_of
 from pgmlang.distributions import Simple
 from pgmlang.distributions.definition import Support
 from pgmlang.distributions.exponential import (
@@ -19,7 +18,7 @@ from pgmlang.distributions.exponential import (
 )
 from pgmlang.expr.build import apply, as_expr, build, constant, gather, loop_over, select
 from pgmlang.expr.evaluate import DTYPES, Rows
-from pgmlang.expr.nodes import Apply, Constant, Expr, Plate, Random, Symbol
+from pgmlang.expr.nodes import Apply, Constant, Expr, Plate, Random, Symbol, nodes_of
 from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Weight
