@@ -25,6 +25,7 @@ NAMED_SECONDS = 3600.0  # the same for an algorithm that the user named
 _SECONDS_TO_ASK = 2e-4  # what one more proposal costs, and for each element of a plate:
 _SECONDS_TO_ASK_PER_ELEMENT = 2e-6
 _SECONDS_TO_ASK_IF_CONTINUOUS = 1e-3
+_SECONDS_TO_SPLIT = 0.01
 _MANY_ELEMENTS = 2000  # from here, algorithms that read whole plates go before tables are made
 
 
@@ -41,6 +42,8 @@ def plan(problem: Problem, budget: Budget) -> Plan:
             step = Together(problem, [_step_for(part, budget) for part in parts])
         else:
             step = tender.default()
+    elif step and not using and step.estimate.integrated:
+        step = _apart_if_quicker(problem, budget, step)
     if step is None:
         raise tender.refusal()
     return Plan(problem, budget, step, lambda: tender.reasons_against_others(step))
@@ -48,6 +51,16 @@ def plan(problem: Problem, budget: Budget) -> Plan:
 
 def _step_for(problem: Problem, budget: Budget) -> Step:
     return plan(problem, budget).step
+
+
+def _apart_if_quicker(problem: Problem, budget: Budget, whole: Step) -> Step:
+    """Listing the settings of switches multiplies the costs of parts that do not interact."""
+    if whole.estimate.seconds < _SECONDS_TO_SPLIT or len(parts := split(problem)) < 2:
+        return whole
+    steps = list(filter(None, (_exact_step(budget, part) for part in parts)))
+    if len(steps) < len(parts):
+        return whole
+    return min(whole, Together(problem, steps), key=lambda step: step.estimate.seconds)
 
 
 def _successor(problem: Problem, budget: Budget, first: int) -> Step:

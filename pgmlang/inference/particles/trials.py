@@ -45,8 +45,8 @@ def on_trial(step: WeightedStep, source: Source, most_draws: int, context: Conte
         goal = math.ceil(_MARGIN * shortfall * weights.count)
     if "advice" in (stated := step.quota.judge(weights)):
         raise GivesWay
-    answer = step.readout.answer(summary, context.generator(2), kept=_AIMED_SIZE)
-    answer.log_evidence = weights.log_mean
+    answer = Answer("sampled", log_evidence=weights.log_mean)
+    answer.marginals = step.readout.resampled(summary, _AIMED_SIZE, context.generator(2))
     answer.diagnostics |= stated | errors | {"ess": min(weights.size, errors["ess"])}
     return answer
 

@@ -72,11 +72,8 @@ class Readout:
         tally.add(states[:, self.watch.elements], log_weights)
         return self.answer(Summary([tally]), generator)
 
-    def answer(self, summary: Summary, generator: np.random.Generator, kept: int = 0) -> Answer:
-        """It has not converged if a probability has no hits; the rest is the caller's to judge.
-
-        Marginals from weighted draws hold `kept` draws of equal weight.
-        """
+    def answer(self, summary: Summary, generator: np.random.Generator) -> Answer:
+        """It has not converged if a probability has no hits; the rest is the caller's to judge."""
         query, reading = self.problem.query, _Reading(self, summary)
         answer = Answer("sampled")
         if query.expression:
@@ -92,9 +89,13 @@ class Readout:
         if query.question == "sample":
             reading.choose(query.draws, generator)
             answer.draws = {target.name: reading.draws(target) for target in self.targets}
-        elif kept:
-            reading.choose(kept, generator)
         return answer
+
+    def resampled(self, summary: Summary, count: int, generator: np.random.Generator) -> Marginals:
+        """The marginals of weighted draws, which hold `count` draws of equal weight."""
+        reading = _Reading(self, summary)
+        reading.choose(count, generator)
+        return Marginals(lambda: self.problem.reported, reading.marginal)
 
     @cached_property
     def spans(self) -> dict[str, slice]:

@@ -92,7 +92,7 @@ def _walk(
         for step in range(len(lengths)):
             for member in range(count):
                 for half in range(members[member], 2 * size, size):
-                    work += np.int64(starts[half + 1] - starts[half]) + 1
+                    work += int(np.int64(starts[half + 1] - starts[half])) + 1
             if step and work > most_work:
                 break
             for member in range(count):
