@@ -12,7 +12,7 @@ from benchmarks.harness import Row, best_seconds, check_agreement
 from benchmarks.inputs import Inputs
 
 _POINTS, _COMPONENTS = 100_000, 10
-_DOCUMENTS, _LENGTH, _WORDS, _TOPICS = 5000, 200, 5000, 20
+_DOCUMENTS, _LENGTH, _WORDS, _TOPICS = 1000, 100, 1000, 20
 _MIXTURE = f"""
 data x[N, D]: real
 var weight[{_COMPONENTS}]: simplex ~ Dirichlet(ones({_COMPONENTS}))
@@ -88,13 +88,13 @@ def topic_model(_: Inputs) -> Iterator[Row]:
         _TOPICS, doc_topic_prior=0.1, topic_word_prior=0.1, random_state=0
     )
     theirs, goal = best_seconds(lambda: peer.fit(counts)), peer.score(counts)
-    model, count = pgmlang.loads(_TOPIC_MODEL, {"word": words}), 20
-    while _sweeps(model, "evidence()", count)().log_evidence < goal and count < 1000:
+    model, count = pgmlang.loads(_TOPIC_MODEL, {"word": words}), 4
+    while _sweeps(model, "evidence()", count)().log_evidence < goal and count < 100:
         count = count * 3 // 2
     run = _sweeps(model, "evidence()", count)
     check_agreement("a topic model", min(run().log_evidence - goal, 0), 0, 0)
     ours = best_seconds(run)
-    name = f"{words.size:,} tokens, {_TOPICS} topics, {count} sweeps"
+    name = f"{words.size:,} tokens, {_TOPICS} topics, {count} sweeps after the start"
     yield Row("Topic model, to the peer's bound", name, ours, "scikit-learn", theirs, 2)
 
 

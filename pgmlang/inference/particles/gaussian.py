@@ -160,7 +160,7 @@ def _end_of_run(numbers: Floats, read: Ints, start: int, count: int) -> int:
             row, particle = numbers[read[at]], np.uint64(first)
             while particle < np.uint64(stop) and row[particle] == row[start]:
                 particle += np.uint64(1)
-            stop = np.int64(particle)
+            stop = int(np.int64(particle))
         if stop < last:
             return stop
     return count

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from pgmlang.base.arrays import Floats
+from pgmlang.distributions.exponential import DIRICHLET
 from pgmlang.expr.build import constant
 from pgmlang.expr.evaluate import value_of
 from pgmlang.graph.families import Draw
@@ -13,6 +14,7 @@ from pgmlang.inference.variational.approximation import Approximation
 from pgmlang.inference.variational.factors import Factor, Finite, Improper, Natural
 from pgmlang.inference.variational.pooling import Pooled
 
+_SOFT_SWEEPS = 40
 _UNDER_A_CURVE = 1e-2  # the sd of a value that may be scaled up, and then put in an exponent
 
 
@@ -30,10 +32,28 @@ def start(
             if factor.unknown.is_gaussian:
                 _scatter(fit, factor, generator, jitter)
     fit.fit_curves()
+    sparse = [f for f in fit.factors if f.unknown.family is DIRICHLET and f.natural[0].min() < 0]
     for factor in fit.factors:
         if isinstance(factor, Finite):
             fit.moments |= factor.set(_seeds(fit, factor, generator, clustered, jitter))
     fit.fit_curves()
+    if sparse and any(isinstance(factor, Finite) for factor in fit.factors):
+        _sweep_softly(fit, sparse)
+
+
+def _sweep_softly(fit: Approximation, sparse: list[Factor]) -> None:
+    """A Dirichlet concentration under 1 all but rules out a state that starts with no counts, as
+    a word in a topic. Half a count more makes each state's pull about its mean share instead."""
+    reserve = fit.context.seconds_left() / 2
+    for _ in range(_SOFT_SWEEPS):
+        for factor in fit.factors:
+            if factor in sparse:
+                fit.moments |= factor.set([counts + 0.5 for counts in fit.slopes(factor.leaves)])
+            else:
+                fit.update(factor)
+        if fit.context.seconds_left() < reserve:
+            return
+        fit.context.checkpoint()
 
 
 def _neutral(factor: Factor) -> list[Floats]:
