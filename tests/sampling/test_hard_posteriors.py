@@ -148,3 +148,24 @@ def test_zeros_that_tie_too_many_variables_do_not_trap_the_chains():
     answer = model.query("sample(rare, n = 1000)", seed=1)
     assert answer.diagnostics["restarts"] >= 100
     assert answer.draws["rare"].mean() == pytest.approx(0.1, abs=4 * math.sqrt(0.09 / 1000))
+
+
+@pytest.mark.parametrize("counts", [[[2, 3, 5]] * 4 + [[3, 2, 5]] * 4, np.eye(3, dtype=int) * 10])
+def test_a_dirichlet_hierarchy_is_followed_to_both_ends_of_its_concentration(counts):
+    counts, base, logs = np.array(counts), np.array([0.2, 0.3, 0.5]), np.linspace(-8, 14, 4001)
+    alpha = np.exp(logs)[:, None, None] * base
+    weights = stats.norm.pdf(logs, 2, 2) * stats.dirichlet_multinomial.pmf(counts, alpha, 10).prod(
+        1
+    )
+    mean = np.average(logs, weights=weights)
+    text = """
+    data y[J, 3]: int
+    u ~ Normal(2, 2)
+    var p[J, 3]: simplex ~ Dirichlet(exp(u) * [0.2, 0.3, 0.5])
+    for j in 0..<J { y[j] ~ Multinomial(10, p[j]) }
+    """
+    answer = pgmlang.loads(text, data={"y": counts}).query("marginal(u)", using="hmc", seed=1)
+    assert answer.diagnostics["draws"] < 20_000
+    assert answer["u"].mean == pytest.approx(mean, abs=4 * answer.diagnostics["mcse"])
+    sd = np.average((logs - mean) ** 2, weights=weights) ** 0.5
+    assert answer["u"].sd == pytest.approx(sd, rel=0.07)

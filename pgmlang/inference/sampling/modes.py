@@ -13,6 +13,7 @@ from pgmlang.expr.build import check, constant, gather
 from pgmlang.expr.nodes import Expr
 from pgmlang.graph.families import Draw, Weight
 from pgmlang.inference.context import Context
+from pgmlang.inference.sampling.pooling import needs_own_form
 from pgmlang.inference.sampling.posterior import Posterior, elements_defined
 from pgmlang.views.density.gradient import Gradient
 
@@ -123,9 +124,8 @@ def whole_gradient(posterior: Posterior) -> Gradient:
         return check(view.log_weight(family), is_number, "")
 
     draws = [family for family in view.families if isinstance(family, Draw)]
-    pooled = elements_defined(
-        graph, (f for f in draws if f.law.arguments_and_ranks()[-1][0].random)
-    )
+    own = (f for f in draws if f.law.arguments_and_ranks()[-1][0].random or needs_own_form(f))
+    pooled = elements_defined(graph, own)
     return Gradient(graph, view.families, log_weight, posterior.free, pooled, True)
 
 

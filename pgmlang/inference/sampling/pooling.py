@@ -4,7 +4,8 @@ An effect is measured from its mean, and in units of its spread, given its paren
 imagined observation that stands for all the evidence on it. With an observation of no precision
 that is the non-centred form, and with a precise one the centred form. The warm-up learns these
 observations; the posterior is the same whatever they are. Positive effects are measured as
-logs, and probabilities as logits.
+logs, and probabilities as logits. A simplex is a row of probabilities: each entry's share of what
+the earlier ones leave.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Bools, Floats, Ints
+from pgmlang.base.arrays import Bools, Floats, Ints, join
 from pgmlang.distributions import DISTRIBUTIONS, Simple
 from pgmlang.distributions.definition import log
 from pgmlang.expr.build import apply, constant, gather
@@ -31,15 +32,17 @@ from pgmlang.graph.families import (
 )
 from pgmlang.inference.sampling.posterior import elements_defined, padded, with_setting
 from pgmlang.views.density.rows import target_of
-from pgmlang.views.density.transforms import NORMALS, is_located, linked
+from pgmlang.views.density.transforms import NORMALS, STICKS, is_located, later_totals, linked
 
 _LONGEST_SPLIT = 4  # entries; the code grows as their cube
+_LONGEST_SIMPLEX = 32  # entries; the work grows as their square
 _LEAST_INFORMATION = 0.01  # a precision times the effect's variance
 _NARROW_SHAPE, _LOG_RARE = 30.0, -10.0
+_SHARES = "probability", "simplex"
 _LEAST_BETA = 0.3  # under this, a share of the mass lies where a probability rounds to an end
 
 
-def _needs_own_form(family: Family) -> bool:
+def needs_own_form(family: Family) -> bool:
     """A singular normal, a long one of unknown covariance, or a Beta that hugs its ends."""
     if not (isinstance(family, Draw) and isinstance(law := family.law, Simple)):
         return False
@@ -86,9 +89,12 @@ def _location_and_scale(law: Simple) -> tuple[Expr, Expr] | None:
     if is_located(law):
         return law.canonical[-2], law.canonical[-1]
     name = law.distribution.name
-    if name not in ("Beta", "Gamma", "InverseGamma"):
+    if name == "Dirichlet" and 1 < law.shape[0] <= _LONGEST_SIMPLEX:
+        name, first, second = "Beta", law.canonical[0], later_totals(law.canonical[0])
+    elif name in ("Beta", "Gamma", "InverseGamma"):
+        first, second = law.canonical
+    else:
         return None
-    first, second = law.canonical
     mean, variance = _log_gamma_moments(first)
     if name == "Beta":
         other_mean, other_variance = _log_gamma_moments(second)
@@ -118,9 +124,10 @@ class Pooling:
         self.graph = graph
         self._ids: list[Ints] = [np.zeros((4, 0), np.int64)]
         self._supports: list[str] = []
+        self._places: list[Ints] = []  # of each effect in its simplex
         varying = {v.node for v in graph.variables_among(np.flatnonzero(moving))}
         varying |= {f.variable.node for f in graph.families if isinstance(f, Definition)}
-        families = [family for family in graph.families if _needs_own_form(family)]
+        families = [family for family in graph.families if needs_own_form(family)]
         own = elements_defined(graph, families) & moving
         others = [family for family in graph.families if family not in families]
         for family in (part for whole in others for part in _in_turn(whole, moving)):
@@ -132,13 +139,13 @@ class Pooling:
             if not (place and parents & varying - {family.variable.node}):
                 families.append(family)
                 continue
-            rows = moving[defined_elements(family)[:, 0]]
+            rows = np.asarray(moving[defined_elements(family)].all(axis=1))
             families += self._pooled(restricted(family, rows)) if rows.any() else []
             families += [] if rows.all() else [restricted(family, ~rows)]
         self.graph = replace(self.graph, families=tuple(families))
         self.ids = np.hstack(self._ids)
         supports = np.array(self._supports, str).repeat([ids.shape[1] for ids in self._ids[1:]])
-        self._positive, self._shares = supports == "positive", supports == "probability"
+        self._positive, self._shares = supports == "positive", np.isin(supports, _SHARES)
         self.effects = padded(own, self.graph.element_count)
         self.effects[self.ids[0]] = True
 
@@ -149,7 +156,9 @@ class Pooling:
         for _ in range(3):
             self.graph, setting = with_setting(self.graph, variable.axes)
             settings.append(setting)
-        offsets = defined_elements(family)[:, 0] - variable.first
+        elements = defined_elements(family)[:, : -1 if law.shape else None]
+        offsets = elements.ravel() - variable.first
+        self._places.append(np.tile(np.arange(elements.shape[1]), len(elements)))
         self._ids.append(np.array([v.first + offsets for v in (variable, *settings)]))
         self._supports.append(law.support)
         precision, seen = (gather(setting.node, family.indices) for setting in settings[:2])
@@ -158,6 +167,12 @@ class Pooling:
         location, scale = place
         share = 1 / (1 + precision * scale**2)  # of the prior in the mean
         mean, spread = seen + share * (location - seen), scale * apply("sqrt", share)
+        recorded = Definition(family.plate, settings[2], family.indices, spread, family.span)
+        if law.shape:
+            sticks = Simple(
+                STICKS, ("alpha", "mean", "sd"), (*law.canonical, mean, spread), law.span
+            )
+            return [replace(family, law=sticks), recorded.by_element]
         effect = target_of(family)
         guide = Simple(NORMALS[law.support], ("mean", "sd"), (mean, spread), law.span)
         if law.distribution is guide.distribution:
@@ -168,11 +183,15 @@ class Pooling:
         return [
             replace(family, law=guide),
             Weight(family.plate, "energy", -correction, family.span),
-            Definition(family.plate, settings[2], family.indices, spread, family.span),
+            recorded,
         ]
 
     def _linear(self, effects: Floats) -> Floats:
-        linear, shares = effects.copy(), effects[..., self._shares]
+        linear, left, places = effects.copy(), np.ones(effects.shape), join(self._places)
+        for place in range(1, places.max(initial=0) + 1):
+            at = np.flatnonzero(places == place)
+            left[..., at] = left[..., at - 1] - effects[..., at - 1]
+        shares = (effects / left)[..., self._shares].clip(1e-300, 1 - 2**-53)
         linear[..., self._positive] = np.log(effects[..., self._positive])
         linear[..., self._shares] = np.log(shares / (1 - shares))
         return linear

@@ -48,30 +48,34 @@ class Coordinates:
         self._owners: list[Ints] = []
         self._left = free.copy()
         self._ends = np.tile([-np.inf, np.inf], (graph.element_count, 1))
-        for variable in graph.variables_among(np.flatnonzero(free)):
+        variables = graph.variables_among(np.flatnonzero(free))
+        for variable in variables:
             if variable.domain.number_kind != "real":
                 raise NotApplicable(f"{variable.name} is not continuous")
-            if variable.domain.kind in RANKS:
-                self._add_arrays(variable, variable.domain.kind, None)
             self._ends[variable.ids.ravel()] = list(
                 map(value_of, transforms.ends_of(variable.domain.kind))
             )
         for family in draws:
             self._add_draw(family, standardise)
+        for variable in variables:
+            if variable.domain.kind in RANKS:
+                self._add_arrays(variable, variable.domain.kind, None)
         self._add_fixed()
         self.elements = join(self._owners)  # for each coordinate, an element that it moves
 
     def _add_draw(self, family: Draw, standardise: Bools) -> None:
         elements = defined_elements(family)
-        if family.law.support in RANKS:
-            self._add_arrays(family.variable, family.law.support, elements)
         first = elements[:, 0] if elements.size else elements.ravel()
         moving = np.asarray(self._left[elements].all(axis=1))
         plain = ~(moving & standardise[first] & transforms.can_standardise(family.law))
         if plain.any():
             self.centred.append(boxed(family, plain))
         if not plain.all():
-            self._add(numbered(family, ~plain), elements[~plain], _standardised, True)
+            owners = elements[~plain, : -1 if family.law.support == "simplex" else None]
+            self._add(numbered(family, ~plain), owners, _standardised, True)
+            self._left[elements[~plain]] = False
+        if family.law.support in RANKS:
+            self._add_arrays(family.variable, family.law.support, elements)
         if not family.law.shape and (moving := moving & plain).any():
             self._add_interval(numbered(family, moving), first[moving])
 

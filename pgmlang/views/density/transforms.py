@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from pgmlang.distributions import DISTRIBUTIONS, Distribution, Law, Simple, Truncated
-from pgmlang.distributions.definition import lgamma, log, total
+from pgmlang.distributions.definition import Parameter, lgamma, log, total
 from pgmlang.distributions.multivariate import outer_square
 from pgmlang.expr.build import apply, as_expr, build, constant, gather, select
 from pgmlang.expr.nodes import Expr, Operand
@@ -24,6 +26,15 @@ _LOGIT_NORMAL = Distribution(
 )
 # For each support, the distribution of a value that is normal once `linked`.
 NORMALS = {"real": _NORMAL, "positive": DISTRIBUTIONS["LogNormal"], "probability": _LOGIT_NORMAL}
+
+_DIRICHLET = DISTRIBUTIONS["Dirichlet"]
+# A Dirichlet, with where to centre and how to scale the logit of each entry's share of those left.
+STICKS = replace(
+    _DIRICHLET,
+    name="Sticks",
+    parameters=(*_DIRICHLET.parameters, Parameter("mean", None, 1), Parameter("sd", None, 1)),
+    log_density=lambda x, alpha, *_: _DIRICHLET.log_density(x, alpha),
+)
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,32 @@ def _beta_logit(u: Expr, x: Expr, law: Simple) -> Transform:
     return Transform(value, density, apply("logit", x))
 
 
-_OWN_FORMS = {"MvNormal": _whitened, "Beta": _beta_logit}
+def later_totals(vector: Expr) -> Expr:
+    """For each entry, the sum of those after it; for the last, itself."""
+    later = np.triu(np.ones(vector.shape * 2), 1)
+    later[-1, -1] = 1
+    return apply("matmul", constant(later), vector)
+
+
+def _sticks(u: Expr, x: Expr, law: Simple) -> Transform:
+    (alpha, mean, sd), size = law.canonical, x.shape[0]
+
+    def leading(vector: Expr) -> Expr:
+        return build(size - 1, lambda k: gather(vector, [k]))
+
+    logits = leading(mean) + leading(sd) * u
+    # An entry takes its share of the stick, and leaves the rest to all that follow.
+    logs = apply("matmul", constant(np.eye(size, size - 1)), logits)
+    logs -= apply("matmul", constant(np.tri(size, size - 1)), apply("softplus", logits))
+    density = lgamma(total(alpha)) + total(alpha * logs - lgamma(alpha))
+    return Transform(
+        apply("max", apply("exp", logs), 1e-300),
+        density + total(log(leading(sd))),
+        leading((log(x / later_totals(x)) - mean) / sd),
+    )
+
+
+_OWN_FORMS = {"MvNormal": _whitened, "Beta": _beta_logit, "Sticks": _sticks}
 
 
 def simplex(u: Expr, x: Expr) -> Transform:
