@@ -12,6 +12,7 @@ import numpy as np
 from pgmlang.base.arrays import Array, Bools, Floats, Ints, position_in
 from pgmlang.base.digraph import Digraph
 from pgmlang.base.errors import DataError, Error, ModelError, blaming, listing, raise_all
+from pgmlang.distributions.laws import Choice, Law
 from pgmlang.expr.build import (
     apply,
     build,
@@ -24,7 +25,7 @@ from pgmlang.expr.build import (
 )
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.logs import log_of
-from pgmlang.expr.nodes import Data, Expr, Random, Symbol, plate_symbols
+from pgmlang.expr.nodes import Data, Expr, Gather, Random, Stack, Symbol, plate_symbols
 from pgmlang.graph.dependencies import Dependencies, variables_read
 from pgmlang.graph.domain import spell
 from pgmlang.graph.factor_graph import FactorGraph
@@ -38,7 +39,8 @@ from pgmlang.graph.families import (
     rows_of,
 )
 from pgmlang.graph.variables import Variable
-from pgmlang.views.tables.grids import Grid, groups
+from pgmlang.views.tables.chains import SMALL_TABLE
+from pgmlang.views.tables.grids import Grid, entries_of, groups
 from pgmlang.views.tables.grounding import Grounding
 from pgmlang.views.tables.workspace import Suspect, Workspace
 
@@ -242,7 +244,7 @@ def _add_conditionals(workspace: Workspace, family: Draw | Definition) -> None:
     else:
         child = place.child = place.slot(elements[:, 0], drawn.kind)
     if isinstance(family, Draw):
-        log_weight = family.law.log_density(child)
+        log_weight = _log_density(place, family.law, child)
     else:
         log_weight = select(apply("eq", child, family.value), 0.0, -math.inf)
     for grid in place.grids(place.ground(log_weight), place.child):
@@ -251,6 +253,28 @@ def _add_conditionals(workspace: Workspace, family: Draw | Definition) -> None:
             _add_weights(workspace, grid, family, children)
         else:
             _add_weights(workspace, grid, family)
+
+
+def _log_density(place: Grounding, law: Law, child: Expr) -> Expr:
+    """Over the arguments' own slots, unless that table is much wider than any one of them.
+
+    A density reads an argument several times. An auxiliary for each reading would only multiply
+    the table, in which the argument's check keeps its slots.
+    """
+    arguments = [argument for argument, _ in law.arguments_and_ranks()]
+    if not child.shape and not isinstance(law, Choice) and all(map(_is_written_out, arguments)):
+        parts = [place.ground(part) for part in (child, *arguments)]
+        if entries_of(*parts) <= SMALL_TABLE * max(map(entries_of, parts)):
+            return law.rewritten(lambda argument, _: place.ground(argument)).log_density(parts[0])
+    return law.log_density(child)
+
+
+def _is_written_out(argument: Expr) -> bool:
+    """Whether it is a scalar, a list of them or a row of a table, and so hides no long sum."""
+    if isinstance(argument, Stack):
+        return all(map(_is_written_out, argument.children))
+    base = argument.base if isinstance(argument, Gather) else argument
+    return not argument.shape or not base.random
 
 
 def _add_weights(
