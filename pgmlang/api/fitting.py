@@ -25,6 +25,7 @@ from pgmlang.inference import registry
 from pgmlang.inference.context import Budget
 from pgmlang.inference.learning.cases import Cases
 from pgmlang.planner.choosing import plan
+from pgmlang.planner.rolled import plan_rolled
 from pgmlang.report.presented import Answer, Plan, presented
 from pgmlang.runtime.evidence import Layout, flatten
 from pgmlang.runtime.running import Progress, Run, execute, insist_converged
@@ -112,7 +113,7 @@ class FitProgram(Program):
             columns = self._model.names_of(self._rows.names).elements
             parts = graph, self.query, problem.targets, problem.given
             problem = Cases(*parts, columns=columns, rows=self._rows.numbers)
-        return Plan(**vars(plan(problem, self._budget)))
+        return Plan(**vars((plan if self._rows else plan_rolled)(problem, self._budget)))
 
     def fit(self) -> Answer:
         run = Run(self._budget, self._seed, self._progress)

@@ -42,7 +42,7 @@ def _suits(problem: Problem) -> bool:
         statements >= FEWEST_STATEMENTS
         and graph.element_count <= _MOST_ELEMENTS_EACH * statements
         and graph.tables is None
-        and query.question not in ("fit", "filter")
+        and query.question != "filter"
         and all(isinstance(option, Number) for option in options)  # others may name variables
     )
 

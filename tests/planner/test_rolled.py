@@ -104,3 +104,13 @@ def test_a_fault_names_its_own_line():
     with pytest.raises(pgmlang.Error, match="x19 = true") as raised:
         pgmlang.loads(text.replace(f"({STAY[20]} * x19", "(1.5 * x19")).query()
     assert "<model>:21:" in str(raised.value)
+
+
+def test_a_fit_reads_the_observations_as_one_plate():
+    model = pgmlang.loads(
+        "param centre: real = 0\nparam spread: positive = 1\n"
+        + lines("y{i} ~ Normal(centre, spread)\nobserve y{i} = {y}", 0)
+    )
+    assert is_rolled(model, "fit()")
+    fitted = model.query("fit()")
+    assert (fitted["centre"], fitted["spread"]) == pytest.approx((SEEN.mean(), SEEN.std()))

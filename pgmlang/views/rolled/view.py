@@ -145,7 +145,7 @@ def _parts(
 
     def outward(variable: Variable) -> Hashable:
         node, own = variable.node, slice(variable.first, variable.first + variable.size)
-        if not 0 < variable.size <= _LARGEST_MEMBER:
+        if variable.role == "param" or not 0 < variable.size <= _LARGEST_MEMBER:
             return variable
         traits = variable.domain, variable.axes, variable.role, variable.top_level
         traits += variable.values is None, node in definitions  # type: ignore[assignment]
