@@ -31,7 +31,7 @@ class Outline:
         self.family = family
         self.numbers: list[Constant] = []
         self.variables: list[Random] = []
-        self._marks: list[Hashable] = [type(family)]
+        self._marks: list[object] = [type(family)]
         self._seen: dict[Expr, int] = {}
         if isinstance(family, Draw):
             self._marks.append(_form_of_law(family.law))
