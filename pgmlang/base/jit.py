@@ -11,33 +11,14 @@ from typing import Any, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
 from numba.core.compiler import Compiler
 
 from pgmlang.base.collector import collector_paused
 from pgmlang.base.kernel import Kernel, P, R, policy
 from pgmlang.base.llvm import Callee, Outermost
+from pgmlang.base.machine_code import MachineCode
 
 _lock = threading.RLock()
-
-
-class _ForgivingCache(FunctionCache):  # type: ignore[misc]
-    """A disk cache whose damage or absence costs time and nothing else."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            found = super().load_overload(signature, context)
-        except Exception:
-            found = None
-            with contextlib.suppress(OSError):
-                self.flush()
-        if found is None and policy.on_compile:
-            policy.on_compile()
-        return found
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(Exception):
-            super().save_overload(signature, result)
 
 
 class _CompileTimer(event.Listener):  # type: ignore[misc]
@@ -104,6 +85,6 @@ def _dispatcher(kernel: Kernel[P, R], compiler: type) -> Callable[P, R]:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     dispatcher = numba.jit(nopython=True, pipeline_class=compiler, **options | kernel.options)(copy)
     dispatcher.stamp = marshal.dumps((source.__code__.replace(co_filename=""), stamp), 0)
-    with contextlib.suppress(RuntimeError):  # raised when no folder can be written
-        dispatcher._cache = _ForgivingCache(copy)
+    with contextlib.suppress(RuntimeError, OSError):  # raised when no folder can be written
+        dispatcher._cache = MachineCode(copy)
     return cast(Callable[P, R], dispatcher)

@@ -24,7 +24,9 @@ class OutputClosed(Exception):
 
 def write(contents: bytes, flush: bool = False) -> None:
     try:
-        sys.stdout.buffer.write(contents)
+        rest = memoryview(contents)
+        while rest:  # under PYTHONUNBUFFERED, a write that meets a full disk just takes less
+            rest = rest[sys.stdout.buffer.write(rest) :]
         if flush:
             sys.stdout.buffer.flush()
     except BrokenPipeError:

@@ -1,6 +1,7 @@
 """The command line in a process of its own."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ def start(*arguments, limits=(), stdout=subprocess.PIPE, program=("-m", "pgmlang
     """`limits` are pairs such as (resource.RLIMIT_AS, bytes)."""
 
     def restrict():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
         for kind, most in limits:
             resource.setrlimit(kind, (most, most))
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from pgmlang.base.kernel import policy
 from tests.robust.targets import TARGETS, prepare
 
 fuzz = pytest.importorskip("tests.robust.fuzz", reason="needs POSIX timers and limits")
@@ -15,10 +14,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_mutants_are_answered_or_clearly_refused(target, folder, monkeypatch):
+def test_mutants_are_answered_or_clearly_refused(target, folder, monkeypatch, interpreted):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(policy, "mode", "interpreted")
-    monkeypatch.setattr(policy, "seconds_left", policy.seconds_left)
-    monkeypatch.setattr(policy, "on_compile", None)
     counts = fuzz.campaign(target, range(100 if target == "pgm" else 30))
     assert {2} < set(counts) <= {0, 2, 3}
