@@ -80,11 +80,14 @@ def read_value(name: str, domain: Domain, axes: tuple[Axis, ...], value: Any) ->
 
 
 class ColumnTypes(Mapping[str, Domain]):
-    """The type of whatever a column of a batch can name: a scalar, or one element of an array."""
+    """The type of whatever a column of a batch can name: a scalar, or one element of an array.
+
+    It lists an array by its name alone.
+    """
 
     def __init__(self, graph: FactorGraph, namespace: Namespace) -> None:
         self._scalars = {v.name: v.domain for v in graph.variables if not v.axes}
-        self._arrays = {variable.name for variable in graph.variables if variable.axes}
+        self._arrays = dict.fromkeys(v.name for v in graph.variables if v.axes)
         self._namespace = namespace
 
     def __getitem__(self, name: str) -> Domain:
@@ -98,7 +101,7 @@ class ColumnTypes(Mapping[str, Domain]):
         return target.variable.domain
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._scalars)
+        return iter([*self._scalars, *self._arrays])
 
     def __len__(self) -> int:
-        return len(self._scalars)
+        return len(self._scalars) + len(self._arrays)

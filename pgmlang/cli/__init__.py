@@ -11,6 +11,7 @@ import click
 from pgmlang.base.errors import Error, NotConverged
 from pgmlang.cli import console
 from pgmlang.cli.commands import commands
+from pgmlang.report.text import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return int(status or console.ANSWERED)
     except click.ClickException as error:
+        error.message = printable(error.message, keep="\n")
         error.show()
         return error.exit_code
     except Error as error:

@@ -81,6 +81,11 @@ def _definition_errors(
         yield ModelError(message, places[-1].span, also)
     elif variable.role == "data":
         assert variable.values is not None
+        if (endless := (counts > 0) & np.isinf(variable.values).ravel()).any():
+            name = variable.element_name(variable.first + int(endless.argmax()))
+            hint = "leave it missing, or state a bound on it with cdf(...) or survival(...)"
+            message = f"{name} is infinite, and an observed value must be finite"
+            yield DataError(message, variable.span, hint)
         gaps = (counts == 0) & np.isnan(variable.values).ravel()
         if gaps.any() and len(read := _read_among(gaps, variable, graph)):
             yield DataError(

@@ -41,6 +41,7 @@ class CsvBatchWriter:
         self._graph = graph
         self._ids: list[str] = []
         self._headings: dict[int, list[str]] = {}  # by query, once it has had a possible row
+        self._widths: dict[int, dict[tuple[str, str], int]] = {}  # of the fields under them
         self._queries: list[str] = []
         self._held = 0
         self._started = False
@@ -74,8 +75,13 @@ class CsvBatchWriter:
             self._headings[number] = [
                 _heading(found.quantity, *entry) for found in fields for entry in found.entries()
             ]
-        rows = len(answer.possible)
-        return [answer.possible[:, None], *(found.values.reshape(rows, -1) for found in fields)]
+            self._widths[number] = {(f.quantity, f.name): f.values[0].size for f in fields}
+        # Another algorithm may answer later rows, and give quantiles or not.
+        rows, given = len(answer.possible), {(f.quantity, f.name): f.values for f in fields}
+        return [answer.possible[:, None]] + [
+            given[key].reshape(rows, width) if key in given else np.full((rows, width), np.nan)
+            for key, width in self._widths.get(number, {}).items()
+        ]
 
     def _header(self) -> list[str]:
         groups = [["possible", *self._headings.get(k, ())] for k in range(len(self._queries))]

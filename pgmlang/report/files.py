@@ -1,6 +1,7 @@
 """The answers to a model's queries as a JSON document, a CSV table or a UAI result."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -30,9 +31,15 @@ def json_bytes(value: Any) -> bytes:
     import orjson
 
     try:
-        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+        text = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
     except orjson.JSONEncodeError:  # half a surrogate pair in a label, or an id beyond 64 bits
         return json.dumps(value, allow_nan=False).encode()
+    # JSON lets the second block of control characters stand, and terminals obey them.
+    return text if text.isascii() else re.sub(rb"\xc2([\x80-\x9f])", _escaped, text)
+
+
+def _escaped(control: re.Match[bytes]) -> bytes:
+    return b"\\u%04x" % control[1][0]
 
 
 def answers_json(answers: Sequence[Answer]) -> bytes:

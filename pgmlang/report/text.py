@@ -22,7 +22,7 @@ def columns(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
 
     A table library takes about as long to load and run as the rest of a small query does.
     """
-    cells = [[shortened(printable(cell)) for cell in row] for row in rows]
+    cells = [[shortened(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip_longest(*cells, fillvalue="")]
     lines = []
     for row in cells:
@@ -58,7 +58,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def shortened(cell: str) -> str:
-    half = _CELL_CHARACTERS // 2
+    """Users' text, fit for a cell of a table or a label in a picture."""
+    cell, half = printable(cell), _CELL_CHARACTERS // 2
     return cell if len(cell) <= _CELL_CHARACTERS else f"{cell[: half - 3]}...{cell[-half:]}"
 
 

@@ -1,10 +1,12 @@
 import csv
+import io
 import json
 import math
 
 import numpy as np
 import pytest
 
+import pgmlang
 from pgmlang.cli import batching
 from pgmlang.graph.answers import Answer, Marginal, stack_rows
 from pgmlang.report import batches
@@ -81,3 +83,27 @@ def test_runs_of_rows_that_hold_no_arrays(tmp_path):
                 writer.add({}, [stack_rows([row])])
             writer.finish()
         assert expected in b"".join(pieces).decode()
+
+
+def test_an_element_is_found_in_another_letter_case(cli, folder):
+    (folder / "pair.pgm").write_text("var wet[2]: bool ~ Bernoulli(0.25)")
+    (folder / "rows.csv").write_text("WET[1]\ntrue\n")
+    [answer] = cli("run", "pair.pgm", "--batch", "rows.csv", "--json").json["answers"]
+    assert answer["log_evidence"] == pytest.approx([math.log(0.25)])
+
+
+def test_columns_stay_put_when_only_some_rows_have_quantiles(folder):
+    def row(mean, quantiles):
+        marginal = Marginal((), mean=np.array(mean), sd=np.array(2.0), quantiles=quantiles)
+        return Answer(marginals={"x": marginal}, log_evidence=-mean)
+
+    full, bare, written = row(1.0, {"0.5": np.array(1.5)}), row(3.0, None), []
+    graph = pgmlang.loads("x ~ Normal(0, 1)").graph
+    writer = batches.CsvBatchWriter(written.append, io.BytesIO(), graph)
+    for run in [full], [full, bare]:
+        writer.add({}, [stack_rows(run)])
+    assert b"".join(written).split()[1:] == [
+        b"true,1.0,2.0,1.5,-1.0",
+        b"true,1.0,2.0,,-1.0",
+        b"true,3.0,2.0,,-3.0",
+    ]

@@ -71,3 +71,8 @@ def test_a_plate_may_sum_ragged_rows_of_data():
     a ~ Bernoulli(0.5)
     for i in 0..<N, j in 1..2 { energy a * sum(rows[i]) / (7 * j) }"""
     assert pgmlang.loads(text).query("expect(a)").value == pytest.approx(1 / (1 + np.exp(1.5)))
+
+
+def test_an_infinite_observation_is_named():
+    with pytest.raises(pgmlang.DataError, match=r"y\[1\] is infinite"):
+        pgmlang.loads("data y[2]: real = [0, inf]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)")

@@ -130,3 +130,11 @@ def test_in_one_gigabyte_a_model_runs_and_a_vast_file_is_refused(folder):
     status, _, err = finish(start("run", "reader.pgm", "--data", "vast.csv.gz", limits=CAP))
     assert status == 2
     assert "limit of 512 MB" in err
+
+
+def test_sums_within_sums_are_read_once():
+    total = "a + " + " + ".join(f"i{k}" for k in range(24))
+    for k in range(24):
+        total = f"sum([{total} for i{k} in 1..1])"
+    answer = pgmlang.loads(f"{COIN}factor {total}").query("evidence()")
+    assert answer.log_evidence == pytest.approx(math.log(24.5))

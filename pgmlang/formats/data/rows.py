@@ -67,8 +67,11 @@ class _Names:
     def variable(self, column: str) -> str | None:
         if column in self.domains:
             return column
-        alike = self.by_folded.get(fold(column), ())
-        return alike[0] if len(alike) == 1 else None
+        for name, *index in [column], column.partition("["):
+            alike = [known + "".join(index) for known in self.by_folded.get(fold(name), ())]
+            if len(alike) == 1 and alike[0] in self.domains:
+                return alike[0]
+        return None
 
     def wanted(self, column: str) -> bool:
         return fold(column) in map(fold, self.ids) or self.variable(column) is not None
@@ -105,7 +108,7 @@ class _Layout:
         for name in self.skipped:
             alike = difflib.get_close_matches(fold(name), names.by_folded, 1, _SLIP_LIKENESS)
             meant = [found for key in alike for found in names.by_folded[key]]
-            if meant and meant[0] not in self.variables:
+            if meant and not any(meant[0] in (v, v.partition("[")[0]) for v in self.variables):
                 raise DataError(
                     f"{table.origin}: the column {quoted(name)} names no variable",
                     hint=f"did you mean '{meant[0]}'? If not, name it as an id column",

@@ -70,7 +70,7 @@ def plot(answers: Sequence[Answer], graph: FactorGraph, path: Path | None) -> An
                 for across, panel in enumerate(row):
                     axes = part.add_subplot(grid[down, :] if panel.wide else grid[down, across])
                     panel.draw(axes)
-                    axes.set_title(shortened(printable(panel.title)))
+                    axes.set_title(shortened(panel.title))
         if path:
             figure.savefig(picture := io.BytesIO(), format=kind, dpi=110)
             with atomic_output(path) as file:

@@ -14,6 +14,7 @@ from pgmlang.views.tables.place import Place
 from pgmlang.views.tables.workspace import Workspace
 
 SMALL_TABLE = 64  # entries; below this an auxiliary element costs more than it saves
+_HOPELESS = 1 << 20  # entries; a fold with this many values that differ will not come to few
 
 Combine = Callable[..., Expr]  # associative, over any number of scalars
 
@@ -22,11 +23,13 @@ def chain(place: Place, combine: Combine, terms: Sequence[Expr]) -> Expr:
     """`combine(*terms)`, with an auxiliary for the part so far whenever that grows too wide."""
     pending: list[Expr] = []
     slots: set[Slot] = set()
-    for term in terms:
+    for position, term in enumerate(terms):
         added = slots_of(term) - slots
         if slots and added and math.prod(s.most_states for s in slots | added) > SMALL_TABLE:
             pending, term = [place.compressed(combine(*pending))], place.compressed(term)
             slots = slots_of(*pending)
+            if len(slots) > 1 and entries_of(*pending) >= _HOPELESS:
+                return combine(*pending, *map(place.compressed, terms[position:]))
         pending.append(term)
         slots |= slots_of(term)
     return combine(*pending)

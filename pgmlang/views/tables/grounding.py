@@ -85,8 +85,7 @@ class Grounding(Place):
 
     def varies(self, node: Build | Reduce) -> bool:
         """Whether the steps of a loop read different elements."""
-        symbols = {node.symbol} if isinstance(node, Build) else plate_symbols(node.plate)
-        pending, seen = [node.body], set()
+        symbols, pending, seen = _loop_symbols(node), [node.body], set()
         while pending:
             part = pending.pop()
             if part in seen or not part.random or part.free.isdisjoint(symbols):
@@ -97,8 +96,8 @@ class Grounding(Place):
                 return True
             if isinstance(part, Switch) and not part.selector.random:
                 return True
-            if isinstance(part, Build | Reduce) and self.varies(part):
-                return True
+            if isinstance(part, Build | Reduce):
+                symbols |= _loop_symbols(part)
             pending += part.children
         return False
 
@@ -257,6 +256,10 @@ class Grounding(Place):
             sums = [apply("add", *sums)]
         for total in sums:
             yield self, np.arange(self.rows.count), total
+
+
+def _loop_symbols(node: Build | Reduce) -> set[Symbol]:
+    return {node.symbol} if isinstance(node, Build) else set(plate_symbols(node.plate))
 
 
 def addends_of(node: Expr) -> list[Expr]:
