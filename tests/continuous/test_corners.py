@@ -49,3 +49,24 @@ def test_a_chain_of_energies_is_filtered():
 def test_vmp_gives_no_bound_where_its_factors_have_no_density(text):
     with pytest.raises(pgmlang.NotApplicable, match=r"singular|only a part"):
         pgmlang.loads(text).query("evidence()", using="vmp")
+
+
+def test_a_track_with_singular_noise_of_unknown_size_is_not_integrated_as_if_regular():
+    steps, push = 16, np.array([0.35, 0.7])
+    seen = np.random.default_rng(0).normal(0, 1, steps).cumsum()
+    text = f"""
+    data y[T]: real
+    q ~ LogNormal(0, 0.7)
+    noise = q * {np.outer(push, push).tolist()}
+    var x[T, 2]: real
+    x[0] ~ MvNormal(zeros(2), eye(2))
+    for t in 1..<T {{ x[t] ~ MvNormal([[1, 1], [0, 1]] @ x[t - 1], noise) }}
+    for t in 0..<T {{ y[t] ~ Normal(x[t, 0], 2) }}
+    """
+    times = np.arange(steps)
+    pushes = np.tril(push[0] + push[1] * (times[:, None] - times))[:, 1:]
+    sizes, fixed = np.exp(np.linspace(-5, 4, 181)), 1 + np.outer(times, times) + 4 * np.eye(steps)
+    fits = [stats.multivariate_normal(cov=fixed + q * pushes @ pushes.T).pdf(seen) for q in sizes]
+    true = np.average(sizes, weights=fits * stats.norm.pdf(np.log(sizes), 0, 0.7))
+    answer = pgmlang.loads(text, data={"y": seen}).query("marginal(q)", seed=1)
+    assert answer["q"].mean == pytest.approx(true, abs=4 * answer.diagnostics["mcse"])

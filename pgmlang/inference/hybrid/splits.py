@@ -115,6 +115,8 @@ class Splitter:
             return False
         if found.family in (NORMAL, MV_NORMAL) and self._has_remote_data(variable):
             return False
+        if found.family is MV_NORMAL and self.view.singular_draw([variable]):
+            return False
         finite = {v.node for v in self.unknowns if v.domain.finite}
         for term in found.terms:
             read = self.view.readers(term.coefficient).union(*map(self.view.readers, term.indices))
@@ -154,7 +156,7 @@ class Splitter:
             if real and not self.view.conditional(variable).others:
                 chosen += [variable] * (products_of(self.view, [*chosen, variable]) is not None)
         chosen.sort(key=lambda variable: variable.first)
-        if not chosen:
+        if not chosen or self.view.singular_draw(chosen):
             return None
         block = joint_gaussian(chosen, products_of(self.view, chosen) or [], self.free, "")
         if block is None:

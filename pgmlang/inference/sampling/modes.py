@@ -124,7 +124,9 @@ def whole_gradient(posterior: Posterior) -> Gradient:
         return check(view.log_weight(family), is_number, "")
 
     draws = [family for family in view.families if isinstance(family, Draw)]
-    own = (f for f in draws if f.law.arguments_and_ranks()[-1][0].random or needs_own_form(f))
+    own = (
+        f for f in draws if f.law.arguments_and_ranks()[-1][0].random or needs_own_form(f, graph)
+    )
     pooled = elements_defined(graph, own)
     return Gradient(graph, view.families, log_weight, posterior.free, pooled, True)
 

@@ -31,6 +31,8 @@ from pgmlang.graph.families import (
     rows_of,
 )
 from pgmlang.inference.sampling.posterior import elements_defined, padded, with_setting
+from pgmlang.views.conjugate.inlining import Inliner
+from pgmlang.views.conjugate.singular import is_singular
 from pgmlang.views.density.rows import target_of
 from pgmlang.views.density.transforms import NORMALS, STICKS, is_located, later_totals, linked
 
@@ -42,7 +44,7 @@ _SHARES = "probability", "simplex"
 _LEAST_BETA = 0.3  # under this, a share of the mass lies where a probability rounds to an end
 
 
-def needs_own_form(family: Family) -> bool:
+def needs_own_form(family: Family, graph: FactorGraph) -> bool:
     """A singular normal, a long one of unknown covariance, or a Beta that hugs its ends."""
     if not (isinstance(family, Draw) and isinstance(law := family.law, Simple)):
         return False
@@ -51,9 +53,9 @@ def needs_own_form(family: Family) -> bool:
     last, rows = law.canonical[-1], rows_of(family)
     if law.distribution.name == "Beta":
         return not last.random and bool((rows.value(last) < _LEAST_BETA).any())
-    if last.random:
-        return law.shape[0] > max(_LONGEST_SPLIT, rows.count)
-    return not rows.value(apply("definite", last)).all()
+    if last.random and law.shape[0] > max(_LONGEST_SPLIT, rows.count):
+        return True
+    return is_singular(Inliner(graph.families)(last) if last.random else last, family.plate, graph)
 
 
 def _in_turn(family: Family, moving: Bools) -> Iterator[Family]:
@@ -127,7 +129,7 @@ class Pooling:
         self._places: list[Ints] = []  # of each effect in its simplex
         varying = {v.node for v in graph.variables_among(np.flatnonzero(moving))}
         varying |= {f.variable.node for f in graph.families if isinstance(f, Definition)}
-        families = [family for family in graph.families if needs_own_form(family)]
+        families = [family for family in graph.families if needs_own_form(family, graph)]
         own = elements_defined(graph, families) & moving
         others = [family for family in graph.families if family not in families]
         for family in (part for whole in others for part in _in_turn(whole, moving)):

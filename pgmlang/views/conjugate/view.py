@@ -35,6 +35,7 @@ from pgmlang.views.conjugate.reading import (
     same_place,
     with_reads,
 )
+from pgmlang.views.conjugate.singular import is_singular
 
 Statement = Draw | Weight
 _MOST_PLACES = 12
@@ -154,13 +155,13 @@ class ConjugateView:
                 if not isinstance(node, Apply) or node.name != "normal_log_density":
                     continue
                 offset, covariance = node.children
-                if covariance.random or unknown.isdisjoint(self.readers(offset)):
-                    continue
-                definite = Apply("definite", [covariance], (), "bool", None)
-                if covariance.free <= weight.free:
-                    values, faults = Rows().expand(statement.plate).attempt(definite)
-                    if faults is None and not values.all():
-                        return statement
+                is_tied = not unknown.isdisjoint(self.readers(offset))
+                if (
+                    is_tied
+                    and covariance.free <= weight.free
+                    and is_singular(covariance, statement.plate, self.graph)
+                ):
+                    return statement
         return None
 
     def rank_of(self, variable: Variable) -> int:
