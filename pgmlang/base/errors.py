@@ -7,8 +7,6 @@ from typing import Any
 
 from pgmlang.base.source import Span
 
-_LONG_LINE = r"(?m)^(.{400}).{100,}(.{300})$"  # as when a message quotes a runaway name
-
 
 class Error(Exception):
     """A fault in a model, its data, the evidence or the options."""
@@ -32,7 +30,7 @@ class Error(Exception):
             lines = [f"{self.span}:{self.span.column}: {self.message}", self.span.excerpt()]
         if self.hint:
             lines.append(f"  hint: {self.hint}")
-        return re.sub(_LONG_LINE, r"\1...\2", "\n".join(lines))
+        return _abridged("\n".join(lines))
 
 
 class ModelError(Error):
@@ -98,10 +96,16 @@ def blaming(span: Span | None) -> Iterator[None]:
 
 def raise_all(found: Iterable[Error]) -> None:
     """Raise the faults, if there are any, each once and in the order of the text."""
-    distinct = {str(error): error for group in found for error in group.errors}
+    distinct = {_identity(error): error for group in found for error in group.errors}
     ordered = sorted(distinct.values(), key=lambda error: error.span.start if error.span else -1)
     if ordered:
         raise ordered[0] if len(ordered) == 1 else Errors(ordered)
+
+
+def _identity(error: Error) -> object:
+    """Not its text, for which the lines of the file before it must be counted."""
+    span = error.span
+    return span and (span.source.name, span.start, span.end), error.message, error.hint
 
 
 def near_miss(word: str, known: Iterable[object]) -> str | None:
@@ -115,5 +119,10 @@ def near_miss(word: str, known: Iterable[object]) -> str | None:
 
 def listing(items: Sequence[object], most: int = 8) -> str:
     """Items separated by commas, cut short if there are many."""
-    shown = ", ".join(str(item) for item in items[:most])
+    shown = _abridged(", ".join(str(item) for item in items[:most]))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def _abridged(text: str) -> str:
+    """Without the middle of any very long line, as when a message quotes a runaway name."""
+    return text if len(text) < 800 else re.sub(r"(?m)^(.{400}).{100,}(.{300})$", r"\1...\2", text)

@@ -94,8 +94,9 @@ class QueryReader:
                 raise ModelError("expect takes one expression", call.span)
             return {**fields, "expression": as_number(findings.value(arguments[0]))}
         targets = each(lambda node: self._target(node, findings), arguments)
+        places: dict[str, int] = {}
         for position, target in enumerate(targets):
-            if any(target.name == other.name for other in targets[:position]):
+            if places.setdefault(target.name, position) != position:
                 raise ModelError(f"{target.name} is a target twice", arguments[position].span)
         if word == "joint":
             count = sum(target.elements.size for target in targets)

@@ -214,3 +214,9 @@ def test_nothing_is_written_unless_the_fit_is_sound(cli):
     assert "also an input" in cli(*learn, "lawn.bif", status=2)
     assert ".bif" in cli(*learn, "new.json", status=2)
     assert "--rows" in cli("fit", "lawn.bif", status=2)
+
+
+def test_a_network_learns_from_a_single_row_with_a_gap():
+    network = pgmlang.load(Path(__file__).parents[1] / "networks/samples/bakery.bif")
+    fitted = network.fit([{"yeast": "fresh", "warmth": "18-25", "rise": None}])
+    assert fitted.query("marginal(warmth)")["warmth"].probs == approx([0, 1, 0], abs=1e-6)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.manual.pages import EXAMPLES, PAGES, ROOT, blocks
+from tests.robust.families import QUESTIONS
 from tests.robust.mutation import json_changed, model_changed, npz_changed, text_changed
 
 LANGUAGE, NETWORKS = ROOT / "tests/language", ROOT / "tests/networks/samples"
@@ -90,6 +91,8 @@ def prepare(folder):
 def _models():
     texts = [path.read_bytes() for path in [*EXAMPLES, *sorted(LANGUAGE.glob("*/*.pgm"))]]
     texts += [block.encode() for page in PAGES for block in blocks(page, "pgm")]
+    asked = [f"{text}\nquery {query} using {using}" for using, (text, query) in QUESTIONS.items()]
+    texts += [text.encode() for text in asked] * 3
     return [(".pgm", text, "run {}") for text in texts]
 
 

@@ -105,7 +105,7 @@ class NetworkEStep(EStep):
         if self._planned and len(states):
             rows = np.ascontiguousarray(states[:, self._planned.problem.free])
             _, first, self._repeats = np.unique(
-                rows.view(f"V{rows.strides[0]}").ravel(), return_index=True, return_counts=True
+                rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_counts=True
             )
             self._evidence = rows[first]
 
