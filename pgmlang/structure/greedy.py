@@ -23,6 +23,7 @@ _WEIGHT, _AROUND, _FILL, _LOG_SIZE, _LOG_CLIQUE = 0, 1, 2, 3, 4
 _DONE, _TOO_LARGE, _NO_ROOM = 0, 1, 2
 _LATER = 1e30  # scales the scores of elements that must go last
 _REDUCED_DEGREE = 3  # the test for an almost simplicial element takes the square of this
+_NEXT_REDUCTION = 0.25  # the least score; a reduction that adds edges waits for those that do not
 _SMALL_CLIQUE = 256
 _BYTES_PER_EDGE = 80
 
@@ -128,14 +129,14 @@ def _mark_stale(stale: Ints, element: int) -> None:
 
 
 @inner_kernel
-def _reducible(arcs: Ints, tallies: Floats, edges: Ints, element: int, log_small: float) -> bool:
-    """Whether its neighbours are all joined, or its clique is small and nearly so.
+def _nearly_joined(
+    arcs: Ints, tallies: Floats, edges: Ints, element: int, log_small: float
+) -> bool:
+    """Whether its clique is small, and its neighbours are nearly all joined.
 
     Nearly means except for one neighbour, which must be no larger than the element that it in
     effect replaces.
     """
-    if tallies[element, _FILL] == 0:
-        return True
     if arcs[element, _DEGREE] > _REDUCED_DEGREE or tallies[element, _LOG_CLIQUE] > log_small:
         return False
     at = arcs[element, _NEXT]
@@ -252,15 +253,13 @@ def _eliminate(
             element = stale[count]
             stale[count] = stale[element]
             stale[element] = -1
-            held = waiting > 0 and last[element]
+            reducing = reduced == step and not (waiting > 0 and last[element])
             work += 3
-            if (
-                reduced == step
-                and not held
-                and _reducible(arcs, tallies, edges, element, log_small)
-            ):
+            if reducing and tallies[element, _FILL] == 0:
                 chosen = element
                 reduced += 1
+            elif reducing and _nearly_joined(arcs, tallies, edges, element, log_small):
+                _set_score(winners, scores, element, _NEXT_REDUCTION)
             else:
                 fill, log_clique = tallies[element, _FILL], tallies[element, _LOG_CLIQUE]
                 score = (fill + 1) * np.exp(min(clique_power * log_clique, 40.0)) if fill else 0.5
@@ -268,6 +267,7 @@ def _eliminate(
                 _set_score(winners, scores, element, score * _LATER if last[element] else score)
         if chosen < 0:
             chosen = winners[1]
+            reduced += scores[chosen] == _NEXT_REDUCTION
         if tallies[chosen, _LOG_CLIQUE] > log_limit:
             return _TOO_LARGE, reduced, added + 1, work
         order[step] = chosen

@@ -5,7 +5,6 @@ import pytest
 from scipy.stats import multivariate_normal, norm
 
 import pgmlang
-from pgmlang.inference.context import Budget, Context
 from tests.gaussian.dense import assert_close, conditioned, own_blocks, state_space
 
 GENERAL = """
@@ -109,14 +108,6 @@ def test_sampled_paths_have_the_joint_posterior(seed, using):
     white = along[:, spread] / np.sqrt(variances[spread])
     assert np.abs(white.mean(axis=0)).max() < 4.5 / 600**0.5
     assert np.abs(np.cov(white.T) - np.eye(spread.sum())).max() < 4.5 * (2 / 600) ** 0.5
-
-
-def test_lagged_covariances():
-    model, _, truth = random_system(1)
-    step = model.compile("marginal(x)", using="kalman").plan.step
-    track, _ = step.track(np.zeros(0), Context(Budget(1 << 30)), smoothing=True)
-    blocks = truth()[1]
-    assert_close(track.lagged_covariances(), [blocks[t, :, t - 1] for t in range(1, 6)])
 
 
 def test_the_steady_state_is_exact_and_ends_at_a_gap():

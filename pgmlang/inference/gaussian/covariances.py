@@ -54,8 +54,7 @@ class _Room(NamedTuple):
     loadings: Floats  # [reading or state, state]
     errors: Floats  # [reading, reading]
     seen: Floats  # [reading, state]
-    square: Floats  # [state, state]
-    other_square: Floats
+    squares: Floats  # two of [state, state]
 
 
 class CovarianceTrack:
@@ -69,7 +68,7 @@ class CovarianceTrack:
         self._room = _Room(
             np.zeros((readings + states,) * 2), np.empty(readings + states),
             np.empty((readings + states, states)), np.empty((readings, readings)),
-            np.empty((readings, states)), *np.empty((2, states, states)),
+            np.empty((readings, states)), np.empty((2, states, states)),
         )  # fmt: skip
         self._maps: dict[tuple[bytes, bytes], _Map] = {}
         self._stretches: list[tuple[_Map, _Steps]] = []
@@ -165,7 +164,8 @@ def _whiten(covariance: Floats, values: Floats, whitener: Floats) -> float:
 @in_place
 def _filter(step: _Map, offsets: Floats, values: Floats, steps: _Steps, room: _Room) -> float:
     """The log density of `values`, or NaN if a belief is too wide."""
-    zeros, centre, loadings, errors, seen, square, _ = room
+    zeros, centre, loadings, errors, seen, squares = room
+    square = squares[0]
     readings, states = seen.shape
     total = 0.0
     for time in range(len(values)):
@@ -206,7 +206,8 @@ def _filter(step: _Map, offsets: Floats, values: Floats, steps: _Steps, room: _R
 @in_place
 def _smooth(step: _Map, steps: _Steps, slope: Floats, curvature: Floats, room: _Room) -> None:
     """`slope` and `curvature` are those of the later readings' log density, in a filtered mean."""
-    zeros, centre, loadings, _, seen, square, other = room
+    zeros, centre, loadings, _, seen, squares = room
+    square, other = squares[0], squares[1]
     readings, states = seen.shape
     carried, later = loadings[readings:], centre[readings:]
     for time in range(len(steps.means) - 2, -1, -1):

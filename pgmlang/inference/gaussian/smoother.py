@@ -74,19 +74,6 @@ class Track:
         noise = generator.standard_normal((count, len(self.regimes), self.states))
         return self._walked(noise[:, 0].copy(), noise)
 
-    def lagged_covariances(self) -> Floats:
-        """The smoothed covariance of each state with the one before it, from the second on."""
-        gains = self.backs[:, :, self.readings : self.readings + self.states]
-        noises = self.backs[:, :, self.readings + self.states :]
-        lagged = np.empty((len(self.regimes) - 1, self.states, self.states))
-        root = np.eye(self.states)
-        for time in reversed(range(len(lagged))):
-            now, before = self.regimes[time + 1], self.regimes[time]
-            carried = gains[now] @ root
-            lagged[time] = self.roots[now] @ root @ (self.roots[before] @ carried).T
-            root = np.linalg.qr(np.hstack([carried, noises[now]]).T).R.T
-        return lagged
-
     def _walked(self, last: Floats, noise: Floats) -> Floats:
         paths = np.empty((len(last), len(self.regimes), self.states))
         _walk_back.sized(3 * paths.size * self.states)(
