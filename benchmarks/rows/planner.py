@@ -9,10 +9,12 @@ from benchmarks.cells import CELLS, Case, generate
 from benchmarks.harness import Row
 from benchmarks.inputs import Inputs
 from pgmlang.base.errors import NotConverged
+from pgmlang.base.kernel import policy
 from pgmlang.inference.registry import ALGORITHMS
 
 _MODELS, _RUNS = 2, 3  # seeds of each cell's generator, and of each sampler
-_LONG_SECONDS = 1.0  # a run that takes this long is not repeated
+_LONG_SECONDS = 1.0  # a run that takes this long is not repeated, unless it compiled
+_LEAST_LIMIT = 0.5  # seconds; a limit goes by the clock, so a busy machine could cut a rival short
 _EFFORTS = (500, 2000, 8000, 32_000, 128_000)  # draws or particles
 _ROUNDING = 1e-9
 _WITHIN, _SHARE = 2, 0.9
@@ -33,7 +35,7 @@ def _measure(case: Case, using: str | None, limit: float | None = None) -> tuple
     """The least time of a whole query, planning included, and its mean error."""
     times, errors = [], []
     for seed in range(_RUNS):
-        start = time.process_time()
+        start, compiling = time.process_time(), policy.seconds_compiling
         try:
             answer = case.answer(using=using, seed=seed, time=limit)
         except NotConverged as unfinished:
@@ -41,7 +43,7 @@ def _measure(case: Case, using: str | None, limit: float | None = None) -> tuple
                 raise
         times.append(time.process_time() - start)
         errors.append(case.error(answer))
-        if min(times) > _LONG_SECONDS:
+        if min(times) > _LONG_SECONDS and policy.seconds_compiling == compiling:
             break
     return min(times), statistics.mean(errors)
 
@@ -51,7 +53,7 @@ def _best_named(case: Case, goal: float, patience: float) -> tuple[float, str]:
     for ladder in _ladders().values():
         for using in ladder:
             try:
-                seconds, error = _measure(case, using, max(best[0], 0.1))
+                seconds, error = _measure(case, using, max(2 * best[0], _LEAST_LIMIT))
             except pgmlang.Error:
                 break
             if error <= goal:
