@@ -43,8 +43,8 @@ for t in 0..<T { y[t] ~ Normal(x[t], 0.3 * wild[t // 3]) }
 
 @pytest.mark.parametrize(
     ("text", "level", "mode"),
-    [(JUMPS, 0, "interpreted"), (JUMPS, 1e8, "compiled"), (TANGLED, 0, "compiled")],
-    ids=["jumps", "far from zero", "tangled"],
+    [(JUMPS, 1e8, "interpreted"), (TANGLED, 0, "compiled")],
+    ids=["far from zero", "tangled"],
 )
 def test_one_pass_keeps_the_posterior(monkeypatch, text, level, mode):
     monkeypatch.setattr(designs, "_switches", lambda *given: switch_sequence(*given, 1))

@@ -18,7 +18,6 @@ from pgmlang.views.linear.statements import is_gaussian, moments_of
 
 Key: TypeAlias = tuple[Variable, int]  # a position of a variable, at every step
 
-MOST_JOINT_STATES = 4096  # of the finite cells that one step integrates
 _MOST_GAUSSIANS = 128  # cells of one step
 _MOST_PARTED = 16  # positions of a vector of which only some may be integrated
 
