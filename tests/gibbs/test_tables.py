@@ -120,3 +120,17 @@ def test_rows_that_observe_different_variables():
 def test_an_event_that_no_draw_met_has_not_converged():
     with pytest.raises(pgmlang.NotConverged, match="no draw met"):
         pgmlang.loads("x ~ Bernoulli(1e-9)").query("expect(x)", using="gibbs", seed=1)
+
+
+@pytest.mark.parametrize(("algorithm", "states"), [("gibbs", 2), ("gibbs", 3), ("metropolis", 2)])
+def test_an_ordered_field_is_sampled_in_all_its_phases(algorithm, states):
+    """Two pieces, each so cold that it is all in one state, of which 0 is e times as likely."""
+    model = pgmlang.loads(f"""
+        var x[2, 12]: 0..<{states}
+        for piece in 0..<2 {{
+          energy x[piece, 0] != 0
+          for i in 0..<12, j in 0..<i {{ energy 2 * (x[piece, i] != x[piece, j]) }}
+        }}
+    """)
+    answer = model.query("expect(x[0, 5] == 0 and x[1, 7] == 0)", using=algorithm, seed=1)
+    assert answer.value == pytest.approx((np.e / (np.e + states - 1)) ** 2, abs=0.06)

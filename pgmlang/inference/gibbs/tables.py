@@ -16,10 +16,10 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.finite import FiniteProblem, FiniteResult
 from pgmlang.inference.gibbs.buckets import Buckets, buckets_of, draw_blocks
 from pgmlang.inference.gibbs.clusters import Clusters
-from pgmlang.inference.gibbs.fields import MetropolisSites, Sites, Tied
+from pgmlang.inference.gibbs.fields import MetropolisSites, Rotations, Sites, Tied
 from pgmlang.inference.gibbs.potts import Potts, potts_of
 from pgmlang.inference.gibbs.spins import Spins
-from pgmlang.inference.gibbs.ties import ties_of
+from pgmlang.inference.gibbs.ties import groups_of, ties_of
 from pgmlang.inference.sampling.blocks import Block
 from pgmlang.inference.sampling.chains import FIRST_DRAWS, run_chains
 from pgmlang.inference.sampling.options import fixed_draws
@@ -30,6 +30,7 @@ _SECONDS_PER_STEP = 1e-9
 _NEARLY_A_TREE = 4  # entries in the cliques to each in the tables
 _BEARABLE = 50  # entries in the blocks that zeros call for, to each step of a single-site sweep
 _ALWAYS_BEARABLE = 300_000
+_MOST_ROTATED = 20_000  # nodes; more freeze in patches, over which chains are seen to disagree
 
 
 class Nodes:
@@ -74,8 +75,19 @@ def _gibbs(nodes: Nodes, free: Bools) -> Scheme | str:
         reason = "it is nearly a tree, so it is drawn whole by filtering forwards and sampling back"
         return Scheme(reason, lambda _: [block], block)
     if len(nodes.field.unary) == 2 and isinstance(potts := potts_of(nodes.field), Potts):
-        return Scheme(Spins.reason, lambda field: [Spins(potts.clamped(field))])
+        return _with_rotations(lambda field: Spins(potts.clamped(field)), Spins, nodes, free)
     return site_by_site(Sites, nodes, free)
+
+
+def _with_rotations(
+    sweep: Callable[[Field], Block], kind: type[Block], nodes: Nodes, free: Bools
+) -> Scheme:
+    if len(free) > _MOST_ROTATED:
+        return Scheme(kind.reason, lambda field: [sweep(field)])
+    pieces = groups_of(nodes.tables.scopes, free)
+    return Scheme(
+        kind.reason, lambda field: [Rotations(field, pieces, kind.algorithm), sweep(field)]
+    )
 
 
 def site_by_site(sweep: type[Sites], nodes: Nodes, free: Bools) -> Scheme | str:
@@ -83,7 +95,7 @@ def site_by_site(sweep: type[Sites], nodes: Nodes, free: Bools) -> Scheme | str:
     if not free.any():
         return Scheme("everything is observed", lambda _: [])
     if not nodes.field.couplings.hard:
-        return Scheme(sweep.reason, lambda field: [sweep(field)])
+        return _with_rotations(sweep, sweep, nodes, free)
     ties, limit = ties_of(nodes.tables, free), _ALWAYS_BEARABLE + _BEARABLE * work
     needy = np.isin(ties.group, ties.group[(ties.safe < 0) & (ties.group >= 0)])
     for drawn in (ties.group >= 0, needy):

@@ -37,10 +37,11 @@ def ties_of(tables: Tables, free: Bools) -> Ties:
             risky = np.flatnonzero(np.moveaxis(lost, axis, 0).reshape(size, -1).any(axis=1))
             unsafe[first[scopes.elements[scopes.start[factors] + axis], None] + risky] = True
     states = np.where(unsafe, -1, np.arange(first[-1]) - first[:-1].repeat(sizes))
-    return Ties(_groups(scopes.take(hard), free), np.maximum.reduceat(states, first[:-1]))
+    return Ties(groups_of(scopes.take(hard), free), np.maximum.reduceat(states, first[:-1]))
 
 
-def _groups(scopes: Scopes, free: Bools) -> Ints:
+def groups_of(scopes: Scopes, free: Bools) -> Ints:
+    """For each free node in any of the scopes, the least that they link it to; for others, -1."""
     kept = free[scopes.elements]
     members, owners = scopes.elements[kept], scopes.owners[kept]
     leaders = np.arange(len(free))
