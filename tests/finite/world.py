@@ -198,7 +198,7 @@ class Posterior:
 
     def best_log_weight(self, keys):
         """The largest over the values of `keys`, with everything else summed out."""
-        if self.world.is_large and len(keys) == len(self.world.shape):
+        if self.world.is_large and len(keys) >= len(self.world.shape):
             return sum(self.eliminated(np.maximum)).item()
         part = self.about(*keys)
         groups = np.zeros(len(part.probs), int)
