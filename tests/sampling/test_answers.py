@@ -160,7 +160,9 @@ def test_whole_numbers_move_along_a_constraint_and_rows_may_observe_differently(
 
 def test_separate_modes_and_an_improper_posterior_are_reported():
     text = "data gap: real\nvar x: real\nfactor exp(-(x - gap)^2) + exp(-(x + gap)^2) + (gap < 1)"
-    assert "disagree about x" in failure(pgmlang.loads(text, data={"gap": 15}), "marginal(x)")
+    parted = pgmlang.loads(text, data={"gap": 15})
+    assert "disagree about x" in failure(parted, "marginal(x)", using="gibbs(draws = 2000)")
+    assert parted.query("expect(x > 0)", seed=1).value == pytest.approx(0.5, abs=0.06)
     assert "improper" in failure(pgmlang.loads(text, data={"gap": 0}), "expect(x > 0)")
 
 
