@@ -8,6 +8,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from pgmlang.base.files import read_checked, write_checked
@@ -48,7 +49,10 @@ class MachineCode(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         found = None
         with suppress(Exception):
-            found = super().load_overload(signature, context)
+            # Numba would first import everything that it can compile, and SciPy with it, which is
+            # a third of a short run. Code that is already compiled needs only the runtime.
+            rtsys.initialize(context)
+            found = self._load_overload(signature, context)
         if found is None and policy.on_compile:
             policy.on_compile()
         return found
