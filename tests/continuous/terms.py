@@ -31,6 +31,7 @@ class Terms:
         self.scales = draw.choice(["plain", "plain", "plain", "units", "offset", "mixed"])
         self.unit = 10.0 ** draw.randint(-8, 8) if self.scales == "units" else 1.0
         self.offset = 10.0 ** draw.randint(3, 9) if self.scales == "offset" else self.unit
+        self.least_power = -(seed % 9)  # so that sds differ by no more than the docs allow
         self.lines, self.count = [HELPERS, f"data N: int = {self.size}"], 0
         self.scalars, self.arrays, self.vectors, self.tracks = [], [], [], []
         self.switches = {}  # key: (number of states, probabilities given a setting)
@@ -46,6 +47,7 @@ class Terms:
     def sd(self):
         extreme = self.scales == "mixed" and self.random.random() < 0.4
         power = self.random.randint(-8, 8) if extreme else 0
+        power = min(max(power, self.least_power), self.least_power + 8)
         return round(self.random.uniform(0.3, 2), 2) * self.unit * 10.0**power
 
     def constant(self):

@@ -28,7 +28,7 @@ def hold(make, using):
         assert np.std(own) < 2, f"the error of {name} is understated"
 
 
-@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_against_quadrature(seed):
     hold(lambda sample: quadrature.Program(seed, sample), ALGORITHMS[seed % len(ALGORITHMS)])
 

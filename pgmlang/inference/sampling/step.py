@@ -124,7 +124,7 @@ class ChainStep(Step):
         known = self.problem.numbers(numbers)
         sampler = self._sampler_for(numbers).after_trial(known, context)
         start = sampler.starts.given(known, context)
-        blocks, found = sampler.blocks, {}
+        blocks, found = sampler.blocks, dict[str, int]()
         if surveyor := sampler.surveyor:
             better, leaps, found = surveyed(surveyor, sampler.starts.given(known, context), context)
             start, blocks = better or start, [*leaps, *blocks]

@@ -73,7 +73,7 @@ class _Leaps(Block):
     def __init__(self, block: Together, own: Floats, modes: Sequence[Mode]) -> None:
         self.block, self.own = block, own.copy()
         parts = ((log_volumes(m.root), m.centre, m.root, np.linalg.inv(m.root)) for m in modes)
-        self.reals = np.concatenate([part for mode in parts for part in mode], axis=None)
+        self.reals: Floats = np.concatenate([part for mode in parts for part in mode], axis=None)
         self.steps = 3 * block.steps_each + len(modes) * block.size**2
 
     def start(self, state: Floats, generator: np.random.Generator) -> Move:
