@@ -51,6 +51,10 @@ class Domain:
     def positions(self) -> dict[State, int]:
         return {state: position for position, state in enumerate(self.states)}
 
+    def state_of(self, number: float) -> State:
+        """As `values_of`, for one number of a finite type."""
+        return int(number) if self.kind == "integers" else self.states[int(number)]
+
     def values_of(self, numbers: Floats) -> Array:
         """What a user calls these numbers."""
         if self.kind == "labels":

@@ -111,9 +111,16 @@ def _map_of(transition: Floats, noise: Floats, readings: int) -> _Map:
     sharpness = directions**2 @ (1 / sizes)
     widths = sharpness @ (transition[used] / sds[used, None]) ** 2
     covariance, first, rest = noise @ noise.T, slice(readings), slice(readings, None)
-    blocks = covariance[first, first], covariance[first, rest], covariance[rest, rest]
-    parts = transition, transition[first].T, transition[rest].T, *blocks
-    return _Map(*(part.copy() for part in parts), widths, float(_WIDEST - sharpness.sum()))
+    return _Map(
+        transition.copy(),
+        transition[first].T.copy(),
+        transition[rest].T.copy(),
+        covariance[first, first].copy(),
+        covariance[first, rest].copy(),
+        covariance[rest, rest].copy(),
+        widths,
+        float(_WIDEST - sharpness.sum()),
+    )
 
 
 @_inner

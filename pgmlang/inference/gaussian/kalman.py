@@ -37,7 +37,7 @@ _NUMBERS_AT_ONCE = 1 << 21
 _BYTES_PER_NUMBER = 48  # with the copies that a block makes
 _SHORT_RUN = 300  # steps of one kind that are not worth a kernel call of their own
 _LONG_CHAIN = 500  # steps
-_STEPS_PER_GAP = 200  # with fewer, a filter spends too little time in its steady state
+_STEPS_PER_CHANGE = 100  # with fewer, a filter spends too little time in its steady state
 _SECONDS_TO_START = 5e-4
 
 
@@ -196,7 +196,7 @@ class KalmanStep(FilterStep):
         observations = observations_of(self.problem, numbers)
         block = next(iter(self.chain.blocks(observations, 10 * _LONG_CHAIN)))
         changes = np.count_nonzero(np.diff(np.isnan(block.frames), axis=0).any(axis=1))
-        return changes * _STEPS_PER_GAP > 2 * len(block.kinds)
+        return int(changes) * _STEPS_PER_CHANGE > len(block.kinds)
 
     def _by_covariances(self, numbers: Floats, context: Context) -> Answer:
         stages, chain, total = self.stages, self.chain, 0.0

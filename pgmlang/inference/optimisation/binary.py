@@ -24,7 +24,8 @@ _REACHES = 4, 12  # in edges from an open one; after these, the search takes the
 def goers(unary: Floats, edges: Edges, stay: Indices, go: Indices, context: Context) -> Bools:
     """Which nodes should take their state in `go` rather than that in `stay`."""
     count = len(edges.first)
-    residual = Residual(edges.first, edges.second, *np.empty((2, count)), np.empty(len(stay)))
+    forward, backward = np.empty((2, count))
+    residual = Residual(edges.first, edges.second, forward, backward, np.empty(len(stay)))
     _pose.sized(4 * count + len(stay))(unary, edges, stay, go, residual)
     diffusion = Diffusion(residual)
     sides, open_ = _diffuse(diffusion, context)
@@ -73,8 +74,8 @@ def _near(diffusion: Diffusion, edges: Indices, reach: int) -> Indices:
 def _search_among(residual: Residual, edges: Indices, sides: Bools, context: Context) -> None:
     """Push all the flow that some edges can carry, and set the sides of their ends."""
     ends = np.stack([residual.first[edges], residual.second[edges]])
-    nodes, ends = np.unique(ends, return_inverse=True)
-    first, second = ends.astype(np.uint32).reshape(2, -1)
+    nodes, places = np.unique(ends, return_inverse=True)
+    first, second = places.astype(np.uint32).reshape(2, -1)
     part = Residual(
         first, second, residual.forward[edges], residual.backward[edges], residual.excess[nodes]
     )

@@ -93,7 +93,7 @@ def _find_runs(first: Indices, second: Indices, runs: Ints) -> int:
 
 @_inlined
 def _evened(
-    here: float, there: float, out: Floats, back: Floats, edge: int, share: float
+    here: float, there: float, out: Floats, back: Floats, edge: int | np.uint64, share: float
 ) -> tuple[float, float]:
     """Push along an edge, and return the excess at its ends."""
     pushed = min(max(share * (here - there), -back[edge]), out[edge])

@@ -118,10 +118,7 @@ class _Reading:
         match problem.query.question:
             case "map":
                 answer.log_score = weight
-                answer.assignment = {
-                    name: self.finish(target.variable.domain.values_of(self.numbers(target)[:, 0]))
-                    for name, target in problem.reported.items()
-                }
+                answer.assignment = self.assignment()
                 return answer
             case "marginal":
                 answer.marginals = Marginals(lambda: problem.reported, self.marginal)
@@ -166,6 +163,26 @@ class _Reading:
         values = readout.at(lambda elements: found[:, column[elements]], len(found))
         numbers[self.possible] = values.reshape(self.possible.sum(), *numbers.shape[1:])
         return numbers
+
+    def assignment(self) -> dict[str, Any]:
+        """Single finite elements are read together, since a network may have thousands."""
+        reported, readouts = self.posed.problem.reported, self.posed.readouts
+        singles = {
+            name: int(target.elements)
+            for name, target in reported.items()
+            if not (self.batch or target.elements.ndim or name in readouts)
+            and target.variable.domain.finite
+        }
+        elements = np.fromiter(singles.values(), np.int64, len(singles))
+        states = self.states[:1, 0, self.step.state_column[elements]].ravel()
+        numbers = self.posed.view.space.numbers(elements, states)
+        known = dict(zip(singles, np.where(np.isnan(numbers), 0, numbers).tolist(), strict=True))
+        return {
+            name: target.variable.domain.state_of(known[name])
+            if name in known
+            else self.finish(target.variable.domain.values_of(self.numbers(target)[:, 0]))
+            for name, target in reported.items()
+        }
 
     def draws(self, target: Target) -> Any:
         return self.finish(target.variable.domain.values_of(self.numbers(target)))

@@ -69,7 +69,7 @@ class Solver:
         unit = float(np.abs(side).max()) or 1.0  # so that its squares stay in range
         descent = _Descent(self, side / unit)
         descent.until(share**2 * descent.squares[0])
-        return unit * descent.solution
+        return np.asarray(unit * descent.solution)
 
     def solve(self, side: Floats, error: float) -> tuple[Floats, int]:
         """A solution, and its iterations. No sum of its elements is off by over `error` sds."""
