@@ -1,10 +1,13 @@
 """Hands kernels to Numba. Importing this module is what a small run avoids."""
 
+import _thread
 import contextlib
 import marshal
+import sys
 import threading
 import zlib
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from types import FunctionType
 from typing import Any, cast
@@ -47,7 +50,16 @@ class _CompileTimer(event.Listener):  # type: ignore[misc]
             self.pause.close()
 
 
+def _keep_ctrl_c(others: Callable[[Any], object], lost: Any) -> None:
+    """Ctrl-C during LLVM's work arrives in a callback, which cannot raise. Send it again."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        others(lost)
+
+
 event.register("numba:compile", _CompileTimer())
+sys.unraisablehook = partial(_keep_ctrl_c, sys.unraisablehook)
 
 
 def compile_kernel(kernel: Kernel[P, R]) -> Callable[P, R]:

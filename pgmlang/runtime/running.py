@@ -20,6 +20,7 @@ from pgmlang.base.units import show_seconds
 from pgmlang.graph.answers import Answer
 from pgmlang.inference.context import Budget, Context, OutOfTime
 from pgmlang.planner.plan import Plan
+from pgmlang.runtime.budgets import available_cores
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -63,7 +64,16 @@ class Run(Context):
         """Its threads end when this run is dropped."""
         from concurrent.futures import ThreadPoolExecutor
 
-        return ThreadPoolExecutor(self.budget.threads, initializer=_become_worker)
+        # More would gain nothing, and each takes about 70 MB of address space.
+        threads = min(self.budget.threads, 2 * available_cores())
+        return ThreadPoolExecutor(threads, initializer=_become_worker)
+
+    def _submit(self, work: Callable[[T], R], item: T) -> "Future[R]":
+        try:
+            return self._pool.submit(work, item)
+        except RuntimeError:
+            hint = "allow fewer with --threads"
+            raise NotApplicable("the system will not start another thread", hint=hint) from None
 
     def checkpoint(self, done: float | None = None) -> None:
         if self._abandoned.is_set():
@@ -90,7 +100,7 @@ class Run(Context):
             for item in items:
                 if len(under_way) == self.budget.threads:
                     yield _oldest(under_way)
-                under_way.append(self._pool.submit(work, item))
+                under_way.append(self._submit(work, item))
             while under_way:
                 yield _oldest(under_way)
         finally:

@@ -209,3 +209,19 @@ def test_processes_share_a_cold_cache(folder):
     *halves, kept = finish(racer("3", "0.5"))[1].split()
     assert halves == ["1.5", "0.25"]
     assert int(kept)
+
+
+_IN_A_CALLBACK = """
+import ctypes, signal, time
+import pgmlang.base.jit
+try:
+    ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+    for _ in range(3000):
+        time.sleep(0.01)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+def test_ctrl_c_in_a_callback_of_the_compiler_is_not_lost():
+    assert finish(start(program=("-c", _IN_A_CALLBACK))) == (0, "stopped\n", "")

@@ -1,10 +1,12 @@
 import threading
+import time
 
 import pytest
 
+from pgmlang.base.errors import NotApplicable
 from pgmlang.base.units import parse_bytes, parse_seconds
 from pgmlang.inference.context import Budget, OutOfTime
-from pgmlang.runtime.budgets import available_memory
+from pgmlang.runtime.budgets import available_cores, available_memory
 from pgmlang.runtime.running import Run
 
 
@@ -44,3 +46,18 @@ def test_a_failure_stops_the_other_threads():
 
     with pytest.raises(OutOfTime):
         list(run.map(work, range(2)))
+
+
+def test_a_thousand_threads_are_not_started():
+    run = Run(Budget(1, threads=1000), None)
+    workers = set(run.map(lambda _: time.sleep(0.001) or threading.get_ident(), range(200)))
+    assert len(workers) <= 2 * available_cores()
+
+
+def test_a_thread_that_cannot_start_is_a_clear_error(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(NotApplicable, match="another thread"):
+        list(Run(Budget(1, threads=2), None).map(abs, range(2)))
