@@ -47,3 +47,22 @@ def test_a_slow_decay():
     param k: positive
     y ~ Normal(a * exp(-k * t), 0.1)"""
     assert _peaks(text, {"t": 1e7 * t, "y": y}) == pytest.approx([truth] * 4, abs=1e-3)
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(1e6, 1), (3e9, 1e8)])
+def test_a_mixture_of_lines(origin, unit):
+    y = np.where(np.arange(40) % 2, 2 * _X, 3 - _X) + 0.4 * _NOISE
+
+    def log_likelihood(a, b, c, d, s):
+        return np.log(stats.norm.pdf(y, [a + b * _X, c + d * _X], abs(s)).mean(axis=0) / unit)
+
+    text = """data x[N]: real
+    data y[N]: real
+    param a[2]: real
+    param b[2]: real
+    param s: positive
+    var z[N]: 0..1 ~ Categorical([0.5, 0.5])
+    y ~ Normal(a[z] + b[z] * x, s)"""
+    model = pgmlang.loads(text, {"x": origin + unit * _X, "y": origin + unit * y})
+    truth = _highest(log_likelihood, [0, 2, 3, -1, 0.4])
+    assert model.query("fit()", seed=0).log_evidence == pytest.approx(truth, abs=1e-2)

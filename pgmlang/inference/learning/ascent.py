@@ -16,7 +16,8 @@ from pgmlang.base.arrays import Floats
 _REMEMBERED = 30
 _MOST_TRIALS = 40
 _MOST_PROMISED = 100  # times the objective, by a first step
-_MOST_SHORTENINGS = 5
+_MOST_RESCALINGS = 5  # of a probe
+_LONGER = 1e3
 _RESOLVED = 1e-6  # the share of the greatest curvature that differences can tell from none
 _MOST_PROBED = 150  # coordinates, for a curvature by differences
 
@@ -47,16 +48,18 @@ def curvature_of(slope: Callable[[Floats], Slope], at: Slope) -> Floats | None:
 
 
 def _bend(slope: Callable[[Floats], Slope], at: Slope, way: Floats, length: float) -> Floats:
-    """Minus the Hessian times `way`, from a probe that is short on the objective's own scale."""
-    bend = np.zeros(len(way))
-    for _ in range(_MOST_SHORTENINGS):
+    """Minus the Hessian times `way`, from a probe whose length suits the objective's own scale."""
+    bend, factor = np.zeros(len(way)), None
+    for _ in range(_MOST_RESCALINGS):
         moved = slope(at.position + length * way)
-        if moved.value > -math.inf:
+        is_near = abs(moved.value - at.value) < 1e-2 * (1 + abs(at.value))
+        if moved.value > -math.inf and (is_near or factor != _LONGER):
             bend = (at.gradient - moved.gradient) / length
-            near = abs(moved.value - at.value) < 1e-2 * (1 + abs(at.value))
-            if near and abs(bend @ way) * length**2 < _RESOLVED * (1 + abs(at.value)):
-                break
-        length /= 1e3
+        drop = abs(bend @ way) * length**2 / (1 + abs(at.value))
+        wanted = 1 / _LONGER if not is_near or drop > _RESOLVED else _LONGER if drop < 1e-18 else 1
+        if wanted == 1 or factor not in (None, wanted):
+            break
+        factor, length = wanted, length * wanted
     return bend
 
 

@@ -66,8 +66,8 @@ class Objective:
         pairs = zip(self.e_steps, point.expected, strict=True)
         return [leaf for e_step, expected in pairs for leaf in e_step.bind(expected.sums)]
 
-    def maximise(self, values: Values, sums: Sums) -> Values:
-        return self.m_step.maximise(values, self.e_steps[0].bind(sums))
+    def maximise(self, values: Values, sums: Sums, thoroughly: bool = False) -> Values:
+        return self.m_step.maximise(values, self.e_steps[0].bind(sums), thoroughly)
 
     @property
     def has_gradient(self) -> bool:
@@ -350,7 +350,8 @@ class Climb:
         start = slope(gradient.position_of(state))
         if start.value == -math.inf:
             return None
-        guide = curvature_of(expected_slope, start) if self.objective.has_m_step else None
+        has_guide = self.objective.has_m_step
+        guide = curvature_of(expected_slope, expected_slope(start.position)) if has_guide else None
         return _Surface(slope, values_at, start, guide)
 
     def _by_differences(self, position: Floats) -> Slope:

@@ -135,11 +135,19 @@ class MStep:
                 found[param] = update(found[param], self._rows(found, leaves), param)
         return found
 
-    def maximise(self, values: Values, leaves: Sums) -> Values:
+    def maximise(self, values: Values, leaves: Sums, thoroughly: bool = False) -> Values:
+        """`thoroughly` also follows any ridge on which closed forms would zigzag."""
         values = self.closed_forms(values, leaves)
+        if thoroughly and self.zigzags:
+            values = self._uphill(self.gradient, values, leaves)
+            return self.closed_forms(values, leaves)
         if not self.stepped:
             return values
-        gradient, state = self._stepped_gradient, self.state(self.parameters.inside(values), leaves)
+        moved = self._uphill(self._stepped_gradient, values, leaves)
+        return {**values, **{param: moved[param] for param in self.stepped}}
+
+    def _uphill(self, gradient: "Gradient", values: Values, leaves: Sums) -> Values:
+        state = self.state(self.parameters.inside(values), leaves)
 
         def slope(position: Floats) -> Slope:
             return Slope(position, *gradient.at(state, position))
@@ -152,7 +160,7 @@ class MStep:
             if not ascent.step():
                 break
         slope(ascent.here.position)
-        return {**values, **{param: self.values_in(state)[param] for param in self.stepped}}
+        return self.values_in(state)
 
     def state(self, values: Values, leaves: Sums) -> Floats:
         """The numbers of all the elements of `graph`."""

@@ -167,7 +167,7 @@ class Search:
             first = values
             with suppress(Collapsed):
                 values = self._e_step.seeded(
-                    first, lambda sums: {**objective.maximise(first, sums), **kept}, generator
+                    first, lambda sums: {**objective.maximise(first, sums, True), **kept}, generator
                 )
             values = parameters.shaken(values, generator, 1.0 if turn % 2 else 0.2)
         return {**values, **kept}
