@@ -9,6 +9,7 @@ from pgmlang.graph.answers import Quality
 from pgmlang.graph.tables import Scopes, Tables
 from pgmlang.inference.algorithm import Algorithm, Estimate
 from pgmlang.inference.context import Context
+from pgmlang.inference.means import Means
 
 T = TypeVar("T")
 Task: TypeAlias = Literal["sum", "max", "sample"]
@@ -33,6 +34,7 @@ class FiniteProblem:
     draws: int = 0
     runs: int = 1  # how many rows of evidence to expect over the step's life
     name: Callable[[int], str] = str  # of an element, for messages
+    means: Means | None = None  # for `expect`
     _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def derived(self, key: object, derive: Callable[[], T]) -> T:

@@ -28,6 +28,8 @@ def shrunk(problem: FiniteProblem) -> tuple[FiniteProblem, Callable[[FiniteStep]
     if shrinking is None:
         return problem, lambda step: step
     smaller = replace(problem, tables=shrinking.tables, factors=shrinking.factors)
+    if means := problem.means:
+        smaller.means = replace(means, values=means.values[_belief_places(problem, shrinking)[0]])
     return smaller, lambda step: _ShrunkStep(problem, shrinking, step)
 
 
@@ -38,6 +40,12 @@ class _Shrinking:
     live: LiveStates
     renumbered: Ints  # for each state, its number among its element's live ones, or -1
     possible: bool
+
+
+def _belief_places(problem: FiniteProblem, shrinking: _Shrinking) -> tuple[Ints, int]:
+    """Where the smaller beliefs go among the full ones, and how many those are."""
+    starts = starts_of(problem.targets.entries(shrinking.live.full_sizes).astype(np.int64))
+    return shrinking.live.positions(problem.targets, starts[:-1]), int(starts[-1])
 
 
 def _has_zeros(tables: Tables) -> bool:
@@ -127,10 +135,7 @@ class _ShrunkStep:
 
     @cached_property
     def _belief_places(self) -> tuple[Ints, int]:
-        """Where the smaller beliefs go among the full ones, and how many those are."""
-        live, targets = self.shrinking.live, self.problem.targets
-        starts = starts_of(targets.entries(live.full_sizes).astype(np.int64))
-        return live.positions(targets, starts[:-1]), int(starts[-1])
+        return _belief_places(self.problem, self.shrinking)
 
     def run(self, evidence: Ints, context: Context) -> FiniteResult:
         live, problem = self.shrinking.live, self.problem

@@ -134,3 +134,13 @@ def test_an_ordered_field_is_sampled_in_all_its_phases(algorithm, states):
     """)
     answer = model.query("expect(x[0, 5] == 0 and x[1, 7] == 0)", using=algorithm, seed=1)
     assert answer.value == pytest.approx((np.e / (np.e + states - 1)) ** 2, abs=0.06)
+
+
+@pytest.mark.parametrize("using", ["gibbs", "collapsed_gibbs", "likelihood_weighting"])
+def test_the_error_of_a_mean_is_in_the_units_of_its_expression(using):
+    model = pgmlang.loads(CROWD + "require x[0] > 0")
+    question = "expect(100 * sum(x) + 7)"
+    truth = model.query(question).value
+    answers = [model.query(question, using=f"{using}(draws = 4000)", seed=k) for k in range(20)]
+    errors = [(answer.value - truth) / answer.diagnostics["mcse"] for answer in answers]
+    assert 0.5 < np.sqrt(np.mean(np.square(errors))) < 1.6

@@ -10,7 +10,7 @@ from pgmlang.base.arrays import Array, Bools, Floats, Ints
 from pgmlang.base.errors import NotApplicable, listing
 from pgmlang.base.kernel import kernel
 from pgmlang.codegen.variates import streams
-from pgmlang.graph.tables import Scopes, Tables, strides_in
+from pgmlang.graph.tables import Scopes, Tables
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.finite import FiniteProblem, FiniteResult
@@ -20,6 +20,7 @@ from pgmlang.inference.gibbs.fields import MetropolisSites, Rotations, Sites, Ti
 from pgmlang.inference.gibbs.potts import Potts, potts_of
 from pgmlang.inference.gibbs.spins import Spins
 from pgmlang.inference.gibbs.ties import groups_of, ties_of
+from pgmlang.inference.means import Means, table_positions
 from pgmlang.inference.sampling.blocks import Block
 from pgmlang.inference.sampling.chains import FIRST_DRAWS, run_chains
 from pgmlang.inference.sampling.options import fixed_draws
@@ -169,6 +170,8 @@ class TablesStep:
                 continue
             summary, targets = scheme.summary, np.arange(len(watch.sizes))
             watched = watch if summary is None else watch.aided(summary, targets)
+            if problem.means:
+                watched = _with_means(watched, problem.means)
             blocks = [*leading(row, field), *scheme.blocks(field)]
             outcome = run_chains(blocks, start, watched, self.options, context)
             if result.converged:
@@ -183,13 +186,7 @@ class TablesStep:
     def _watch(self) -> Watch:
         """A column for each target, which holds the position in its table."""
         targets, sizes = self.nodes.renumbered(self.problem.targets), self.nodes.tables.sizes
-        strides, filled = strides_in(targets, sizes), np.flatnonzero(targets.lengths)
-
-        def positions(recorded: Floats) -> Floats:
-            found = np.zeros((len(recorded), len(targets)))
-            found[:, filled] = np.add.reduceat(recorded * strides, targets.start[filled], axis=1)
-            return found
-
+        positions = table_positions(targets, sizes)
         entries, draws = targets.entries(sizes).astype(np.int64), self.problem.draws
 
         def name(column: int) -> str:
@@ -197,6 +194,26 @@ class TablesStep:
 
         watch = Watch(targets.elements, entries, name, whole_draws=draws)
         return watch if (targets.lengths == 1).all() else replace(watch, derive=positions)
+
+
+def _with_means(watch: Watch, means: Means) -> Watch:
+    """With a last column for each mean, whose errors are the ones to report."""
+    count, starts = len(watch.sizes), watch.starts[: len(means.owners)]
+
+    def derive(recorded: Floats) -> Floats:
+        made = watch.derive(recorded)
+        if watch.aids:
+            return np.hstack([made, means.of_beliefs(made[:, watch.aids], starts)])
+        return np.hstack([made, means.of_positions(made, starts)])
+
+    return replace(
+        watch,
+        sizes=np.append(watch.sizes, np.zeros(len(means), np.int64)),
+        name=lambda column: watch.name(column) if column < count else "the expression",
+        derive=derive,
+        first_traced=len(means.owners) + np.arange(len(means)),
+        unreported=np.arange(count),
+    )
 
 
 def _spaced(summary: Summary, count: int) -> Floats:

@@ -15,6 +15,7 @@ from pgmlang.codegen.variates import streams, uniform
 from pgmlang.inference.algorithm import Deferral, Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.finite import FiniteProblem, FiniteResult
+from pgmlang.inference.means import Means, table_positions
 from pgmlang.inference.particles.reversal import Factor, Proposal, proposal_for
 from pgmlang.inference.particles.weights import Quota, Weights, resampled
 
@@ -182,10 +183,10 @@ class TableSampling:
             if self.adapts:
                 count = min(self.quota.batch, self.quota.draws or self.quota.batch)
                 proposal = _adapted(proposal, problem.tables.sizes, count, context)
-            weights = self._sample(proposal, result, row, context)
+            weights, errors = self._sample(proposal, result, row, context)
             result.log_weight[row] = weights.log_mean
             try:
-                verdicts.append(self.quota.judge(weights))
+                verdicts.append(self.quota.judge(weights) | errors)
             except NotConverged as failure:
                 if rows == 1:
                     raise
@@ -197,25 +198,60 @@ class TableSampling:
 
     def _sample(
         self, proposal: Proposal, result: FiniteResult, row: int, context: Context
-    ) -> Weights:
+    ) -> tuple[Weights, dict[str, float]]:
         problem, sizes = self.problem, self.problem.tables.sizes
         place = np.zeros(len(sizes), np.int64)
         place[proposal.order] = np.arange(len(proposal.order))
         scopes = [place[problem.targets[k]].tolist() for k in range(len(problem.targets))]
         sampler = Sampler(proposal, sizes, scopes)
-        shown = place[problem.targets.elements] if problem.draws else join([])
+        shown = place[problem.targets.elements] if problem.draws or problem.means else join([])
         pool = _Pool(problem.draws, len(shown), context.generator(2))
 
         def draw(number: int, count: int) -> tuple[Weights, tuple[Floats, Floats, Ints]]:
             drawn = sampler.draw(count, context.generator(0, number), shown)
             return Weights.of(drawn[0]), drawn
 
-        weights = self.quota.fill(draw, pool.take, context)
+        spread = _Spread(problem, problem.means) if problem.means else None
+
+        def take(weights: Weights, drawn: tuple[Floats, Floats, Ints]) -> None:
+            pool.take(weights, drawn)
+            if spread:
+                spread.take(drawn[0], drawn[2])
+
+        weights = self.quota.fill(draw, take, context)
         assert result.beliefs is not None
         result.beliefs[row] = pool.shares
         if result.states is not None and weights.size:
             result.states[row] = pool.thinned(problem.draws)
-        return weights
+        return weights, {"mcse": spread.error()} if spread and weights.size else {}
+
+
+class _Spread:
+    """The sums over weighted draws from which the Monte Carlo errors of their means follow."""
+
+    def __init__(self, problem: FiniteProblem, means: Means) -> None:
+        targets, sizes = problem.targets, problem.tables.sizes
+        self._means, self._positions = means, table_positions(targets, sizes)
+        self._starts = starts_of(targets.entries(sizes).astype(np.int64))[:-1]
+        self._scale, self._origin = -np.inf, np.zeros(len(means))
+        self._sums = np.zeros((2, 3, len(means)))  # of weight^(1, 2) * value^(0, 1, 2)
+
+    def take(self, logs: Floats, states: Ints) -> None:
+        values = self._means.of_positions(self._positions(states), self._starts)
+        if self._scale == -np.inf:
+            self._origin = values[logs.argmax()]
+        scale, values = max(self._scale, logs.max()), values - self._origin
+        for power, sums in enumerate(self._sums, 1):
+            sums *= math.exp(power * (self._scale - scale))
+            weights = np.exp(power * (logs - scale))
+            sums += [weights @ values**order for order in range(3)]
+        self._scale = scale
+
+    def error(self) -> float:
+        (total, first, _), (squares, linear, quadratic) = self._sums
+        mean = first / total
+        variance = (quadratic - 2 * mean * linear + mean**2 * squares) / total**2
+        return math.sqrt(variance.max(initial=0))
 
 
 class _Pool:
@@ -252,7 +288,9 @@ def _propose(
     entries = scopes.entries(problem.tables.sizes).sum() + len(problem.free) * (most_entries or 0)
     kept = (quota.batch * request.budget.threads + 16 * problem.draws) * len(problem.targets)
     held = 3 * entries + 4 * problem.targets.entries(problem.tables.sizes).sum()
-    size = 8 * int(held + kept * bool(problem.draws)) + 4 * _LANES * len(problem.free)
+    size = 8 * int(held + kept * (4 if problem.means else bool(problem.draws))) + 4 * _LANES * len(
+        problem.free
+    )
     estimate = Estimate(reason, quota.seconds + 5e-5 * len(scopes), size, "sampled")
     return TableSampling(problem, estimate, quota, most_entries, adapts)
 

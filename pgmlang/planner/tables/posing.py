@@ -9,6 +9,7 @@ from pgmlang.base.arrays import NO_INTS, Bools, Ints, join
 from pgmlang.base.errors import NotApplicable, blaming
 from pgmlang.graph.tables import Scopes, Tables
 from pgmlang.inference.finite import FiniteProblem, Task
+from pgmlang.inference.means import Means
 from pgmlang.inference.problem import Problem
 from pgmlang.planner.tables.pruning import determined, needed
 from pgmlang.planner.tables.viewing import refuse_reachable_faults, view_of
@@ -134,8 +135,16 @@ def _finite_problem(
         draws,
         problem.runs,
         partial(_element_name, problem),
+        _means(readouts[""]) if query.expression and len(targets) else None,
     )
     return finite, singles
+
+
+def _means(readout: Readout) -> Means:
+    terms = [(positions, grid) for positions, grid in readout.terms if grid.shape]
+    tables = [np.broadcast_to(g.values, (len(at), g.values.shape[1])).ravel() for at, g in terms]
+    values = np.nan_to_num(np.concatenate(tables), posinf=0, neginf=0)
+    return Means(join([positions for positions, _ in terms]), values)
 
 
 def _element_name(problem: Problem, element: int) -> str:
