@@ -15,6 +15,10 @@ HEADER = (
 )
 
 
+class Disagreement(Exception):
+    """The two sides gave different answers."""
+
+
 @dataclass(frozen=True)
 class Row:
     """Two figures of which less is better. The ratio is theirs over ours."""
@@ -80,7 +84,7 @@ def children_seconds() -> float:
 
 
 def check_agreement(what: str, ours: ArrayLike, theirs: ArrayLike, tolerance: float) -> None:
-    """Stop everything if two sides differ, since their times would then mean nothing."""
+    """Stop a benchmark if two sides differ, since their times would then mean nothing."""
     gap = np.abs(np.asarray(ours) - np.asarray(theirs)).max(initial=0)
     if not gap <= tolerance:
-        raise SystemExit(f"{what}: the answers differ by {gap:.2g}")
+        raise Disagreement(f"{what}: the answers differ by {gap:.2g}")
