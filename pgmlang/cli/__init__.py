@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,6 @@ import click
 from pgmlang.base.errors import Error, NotConverged
 from pgmlang.cli import console
 from pgmlang.cli.commands import commands
-from pgmlang.report.text import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,8 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return int(status or console.ANSWERED)
     except click.ClickException as error:
-        error.message = printable(error.message, keep="\n")
-        error.show()
+        error.show(usage := io.StringIO())
+        console.notify(usage.getvalue().rstrip())
         return error.exit_code
     except Error as error:
         console.report(error)
