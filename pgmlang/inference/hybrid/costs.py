@@ -44,17 +44,26 @@ def seconds_per_draw(sweep: Sweep, sweeps: float) -> float:
     return total * sweeps
 
 
-def sweeps_needed(splitter: Splitter, split: Split, plain: Sweep) -> tuple[float, float]:
-    """For an effective draw: with the split, and with the `plain` sweep."""
-    finite = [variable for variable in split.sampled if variable.domain.finite]
-    alternates = any(variable.name not in (plain.integrated or ()) for variable in finite)
-    if split.integral:
-        sticking = _sticking(splitter, split.integral, finite) if alternates else _FREE_MIXING
-        return _FREE_MIXING, sticking
+def sweeps_with(splitter: Splitter, split: Split) -> float:
+    """For an effective draw, with the split."""
     # Labels drift together, the more slowly the more of them there are to a parameter.
-    labels = splitter.elements(finite).sum() / splitter.elements(split.integrated).sum()
-    collapsed = 2 + math.sqrt(labels)
-    return collapsed, collapsed * (1 + 5 / max(labels, 1)) if alternates else _FREE_MIXING
+    return _FREE_MIXING if split.integral else 2 + math.sqrt(_labels(splitter, split))
+
+
+def sweeps_without(splitter: Splitter, split: Split, plain: Sweep) -> float:
+    """For an effective draw, with the `plain` sweep instead."""
+    finite = [variable for variable in split.sampled if variable.domain.finite]
+    if all(variable.name in (plain.integrated or ()) for variable in finite):
+        return _FREE_MIXING
+    if split.integral:
+        return _sticking(splitter, split.integral, finite)
+    return sweeps_with(splitter, split) * (1 + 5 / max(_labels(splitter, split), 1))
+
+
+def _labels(splitter: Splitter, split: Split) -> float:
+    """The finite elements that are sampled, for each element that is integrated."""
+    finite = [variable for variable in split.sampled if variable.domain.finite]
+    return float(splitter.elements(finite).sum() / splitter.elements(split.integrated).sum())
 
 
 def _sticking(splitter: Splitter, integral: Integral, switches: list[Variable]) -> float:

@@ -11,7 +11,12 @@ from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Deferral, Request
 from pgmlang.inference.gibbs.blocking import Blocking
 from pgmlang.inference.hybrid.averages import Averages
-from pgmlang.inference.hybrid.costs import gradients_needed, seconds_per_draw, sweeps_needed
+from pgmlang.inference.hybrid.costs import (
+    gradients_needed,
+    seconds_per_draw,
+    sweeps_with,
+    sweeps_without,
+)
 from pgmlang.inference.hybrid.counts import collapsed_sweep
 from pgmlang.inference.hybrid.gradients import CollapsedNuts
 from pgmlang.inference.hybrid.integrals import Integral
@@ -68,19 +73,21 @@ def propose_default(problem: Problem, request: Request) -> Step | str:
     collapsed = _step(problem, request, _promising)
     if not isinstance(collapsed, ChainStep):
         return Deferral(collapsed)
-    sweep, plain = collapsed.sampler.sweep, plain_designs.propose_default(problem, request)
-    if not isinstance(sweep, _Collapsed) or not isinstance(plain, ChainStep):
+    if not isinstance(sweep := collapsed.sampler.sweep, _Collapsed):
         return collapsed
-    sweeps = sweeps_needed(Splitter(sweep.posterior), sweep.split, plain.sampler.sweep)
-    ours, theirs = map(seconds_per_draw, (sweep, plain.sampler.sweep), sweeps)
-    chosen = collapsed if ours <= max(theirs, _NEGLIGIBLE) else plain
+    splitter = Splitter(sweep.posterior)
+    ours = seconds_per_draw(sweep, sweeps_with(splitter, sweep.split))
     names = listing([variable.name for variable in sweep.split.integrated])
-    chosen.estimate.reason += (
-        f"; an effective draw is predicted to take {_spelt(ours)} with {names} integrated out, "
-        f"and {_spelt(theirs)} without"
-    )
-    if theirs < ours <= _NEGLIGIBLE:
-        chosen.estimate.reason += ", which would save too little to matter"
+    reason = f"; an effective draw is predicted to take {_spelt(ours)} with {names} integrated out"
+    chosen = collapsed
+    # Planning a rival would cost more than it could save.
+    plain = None if ours <= _NEGLIGIBLE else plain_designs.propose_default(problem, request)
+    if isinstance(plain, ChainStep):
+        rival = plain.sampler.sweep
+        theirs = seconds_per_draw(rival, sweeps_without(splitter, sweep.split, rival))
+        chosen = collapsed if ours <= theirs else plain
+        reason += f", and {_spelt(theirs)} without"
+    chosen.estimate.reason += reason
     return chosen
 
 
