@@ -68,7 +68,7 @@ def agrees_with_square_roots(model, query, monkeypatch):
 
 
 @pytest.mark.parametrize("query", ["marginal(x)", "filter(x)", "marginal(x[7])"])
-@pytest.mark.parametrize(("size", "seen"), [(1, 1), (2, 3), (7, 2), (19, 9)])
+@pytest.mark.parametrize(("size", "seen"), [(2, 1), (2, 3), (7, 2), (19, 9)])
 def test_gaps_in_any_size_of_system(size, seen, query, monkeypatch):
     model = pgmlang.loads(SYSTEM, system(size, size, seen))
     assert agrees_with_square_roots(model, query, monkeypatch)

@@ -191,7 +191,7 @@ class KalmanStep(FilterStep):
 
     def _never_settles(self, numbers: Floats) -> bool:
         """Whether the pattern of gaps often changes, to judge by the first block."""
-        if self.chain.steps < _LONG_CHAIN:
+        if self.chain.steps < _LONG_CHAIN or self.stages.states < 2:  # one root is as quick
             return False
         observations = observations_of(self.problem, numbers)
         block = next(iter(self.chain.blocks(observations, 10 * _LONG_CHAIN)))

@@ -18,7 +18,7 @@ from pgmlang.views.pairwise.field import Indices
 
 _SHORTEST_RUN, _LONGEST_RUN = 8, 1024
 _SAMPLING = 97
-_LAG = 8  # runs between one sweep and the next, which finds them still in the cache
+_LAG = 4  # runs between one sweep and the next, which finds them still in the cache
 _inlined = kernel_with(
     _nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"nnan", "nsz"}
 )
