@@ -9,6 +9,7 @@ from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable
 from pgmlang.distributions import Simple
 from pgmlang.graph.families import Draw
+from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Deferral, Request
 from pgmlang.inference.gibbs.blocking import Blocking, conjugate_view_of
 from pgmlang.inference.problem import Problem, Step
@@ -66,7 +67,8 @@ def _best_mix(posterior: Posterior) -> Sweep:
     scales, fewest_effects = _scales(posterior)
     few = 0 < posterior.continuous.sum() <= _MANY_COORDINATES
     parted = few and (posterior.free == posterior.continuous).all() and may_have_modes(posterior)
-    blocks = None if parted or fewest_effects < _MANY_EFFECTS else _conjugate(posterior)
+    sliced = _lone_spreads(posterior) if scales.any() and not few else set()
+    blocks = None if parted or fewest_effects < _MANY_EFFECTS else _conjugate(posterior, sliced)
     if blocks is None:
         return _with_gradients(posterior)
     if not scales.any():
@@ -97,8 +99,21 @@ def _scales(posterior: Posterior) -> tuple[Bools, float]:
     return scales, fewest
 
 
-def _conjugate(posterior: Posterior) -> list[Block] | None:
-    """Not for a small mixture, whose labels are better summed out."""
+def _lone_spreads(posterior: Posterior) -> set[Variable]:
+    """The scalars behind the spreads of Normals. A slice through one costs a few sweeps' time,
+    where a trajectory through many effects costs dozens.
+    """
+    laws = (family.law for family in posterior.graph.families if isinstance(family, Draw))
+    normals = (law for law in laws if isinstance(law, Simple) and law.distribution.name == "Normal")
+    read = behind(posterior, [law.arguments[-1] for law in normals]) & posterior.continuous
+    return {v for v in posterior.graph.variables_among(np.flatnonzero(read)) if v.size == 1}
+
+
+def _conjugate(posterior: Posterior, sliced: set[Variable]) -> list[Block] | None:
+    """Only `sliced` may lack an exact conditional.
+
+    Not for a small mixture, whose labels are better summed out.
+    """
     listed = posterior.graph.elements_where(
         lambda v: 0 < len(v.domain.states) <= _SUMMED_BY_DEFAULT
     )
@@ -108,10 +123,10 @@ def _conjugate(posterior: Posterior) -> list[Block] | None:
         view = posterior.view.derived(conjugate_view_of)
         unknown = posterior.graph.variables_among(np.flatnonzero(posterior.free))
         # A variable that is not conjugate is most often low in a hierarchy, and so written late.
-        if any(view.conditional(variable).others for variable in reversed(unknown)):
+        if any(view.conditional(v).others for v in reversed(unknown) if v not in sliced):
             return None
         blocking = Blocking(posterior.view, posterior.free)
-        return None if blocking.left else blocking.blocks()
+        return blocking.blocks() if sliced.issuperset(blocking.left) else None
     except NotApplicable:
         return None
 
