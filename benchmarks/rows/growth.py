@@ -14,7 +14,7 @@ from benchmarks.workloads import WORKLOADS
 _FAMILIES = (  # one algorithm of each engine
     *("junction_tree", "branch_and_bound", "forward_backward", "kalman", "gaussian", "ekf"),
     *("gbp", "alpha_expansion", "trws", "particle_filter", "rbpf", "hmc", "gibbs"),
-    *("collapsed_gibbs", "ep", "vmp", "em"),
+    *("collapsed_gibbs", "ep", "vmp"),
 )
 _FIRST_RUN = """
 import sys
