@@ -17,7 +17,7 @@ from pgmlang.views.pairwise.field import Arcs, Edges, Indices, linked
 _FIRST_SWEEPS, _USUAL_SWEEPS = 12, 24
 _FIRST_SHARE, _SHARE, _FAR_SHARE = 0.75, 0.8, 0.92
 # Open edges for each node: too many to search, few enough, and few enough to search near them.
-_MANY_OPEN, _FEW_OPEN, _VERY_FEW_OPEN = 0.15, 2e-3, 3e-4
+_MANY_OPEN, _FEW_OPEN, _VERY_FEW_OPEN = 0.04, 2e-3, 3e-4
 _REACHES = 4, 12  # in edges from an open one; after these, the search takes the whole network
 
 
@@ -50,7 +50,7 @@ def _diffuse(diffusion: Diffusion, context: Context) -> tuple[Bools, Indices]:
         open_ = _open(diffusion, sides := excess > 0)
         most = max(_USUAL_SWEEPS, diffusion.span / 3)
         if len(open_) > _MANY_OPEN * len(excess):
-            most = max(most, 4 * _USUAL_SWEEPS)
+            most = max(most, 6 * _USUAL_SWEEPS)
         if len(open_) <= _FEW_OPEN * len(excess) or done >= most:
             return sides, open_
 
