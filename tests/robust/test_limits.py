@@ -138,3 +138,8 @@ def test_sums_within_sums_are_read_once():
         total = f"sum([{total} for i{k} in 1..1])"
     answer = pgmlang.loads(f"{COIN}factor {total}").query("evidence()")
     assert answer.log_evidence == pytest.approx(math.log(24.5))
+
+
+def test_a_mean_that_overflows_does_not_rule_its_branch_out(interpreted):
+    with pytest.raises(pgmlang.ModelError, match="too large for 64-bit floats"):
+        pgmlang.loads(COIN + "y ~ Normal(1e308 * a, 0.5)").run()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.errors import ModelError
 from pgmlang.inference.context import Context
 from pgmlang.inference.gaussian.repeats import without_repeats
 from pgmlang.inference.gaussian.sparse.cliques import CliqueTree
@@ -172,6 +173,9 @@ class SparsePosterior(FactorisedPosterior):
         point = np.zeros(len(self.factors.pivots))
         for _ in range(3 if self.error > _EPSILON / _SAFE_SHARE or len(self.system.stiff) else 1):
             side = self.system.descent(point, self.system.quadratic.offsets)
+            if np.isinf(side).any() and np.isfinite(self.system.quadratic.offsets).all():
+                message = "a mean or an observation is too large for 64-bit floats to compute with"
+                raise ModelError(message, hint="rescale it")
             point += self.factors.solve(side[None])[0]
         return point
 

@@ -90,7 +90,8 @@ class Collector:
     def add_noisy(self, statement: Noisy, rows: Rows) -> None:
         spread = rows.value(statement.spread).astype(np.float64)
         if statement.axis is None:
-            variances, defines = spread**2, True
+            with np.errstate(over="ignore"):  # so wide that it pins nothing down
+                variances, defines = spread**2, True
         else:
             size = spread.shape[-1]
             mixing, variances = decorrelated(spread)
