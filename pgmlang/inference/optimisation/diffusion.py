@@ -18,7 +18,6 @@ from pgmlang.views.pairwise.field import Indices
 
 _SHORTEST_RUN, _LONGEST_RUN = 8, 1024
 _SAMPLING = 97
-_LAG = 4  # runs between one sweep and the next, which finds them still in the cache
 _inlined = kernel_with(
     _nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"nnan", "nsz"}
 )
@@ -44,19 +43,26 @@ class Diffusion:
         # With the directions of a grid taking turns, excess travels several times as fast.
         self._runs = runs[residual.first[runs[:, 0]].argsort(kind="stable")]
 
-    @cached_property
+    @property
     def span(self) -> float:
         """About how many edges it takes to cross the network if it is a grid, and otherwise 0."""
+        return float(min(len(self.residual.excess) ** 0.5, self._rows))
+
+    @cached_property
+    def _rows(self) -> float:
+        """The length of a grid's first axis."""
         starts, stops, regular = self._runs.T
         first, second, *_, excess = self.residual
         if 2 * ((stops - starts) @ regular) <= len(first):
             return 0.0
         gaps = np.abs(first[::_SAMPLING].astype(np.int64) - second[::_SAMPLING])
-        return float(min(len(excess) ** 0.5, len(excess) / np.quantile(gaps, 0.9)))
+        return float(len(excess) / np.sort(gaps)[len(gaps) * 9 // 10])
 
     def sweep(self, times: int, share: float) -> None:
         """Move a `share` of each difference. More than half overshoots, and so spreads faster."""
-        _sweep.sized(times * len(self.residual.first))(self.residual, self._runs, times, share)
+        # Each sweep follows the last by a row of the grid, and so finds it still in the cache.
+        lag = 2 + int(len(self._runs) / max(self._rows, 1))
+        _sweep.sized(times * len(self.residual.first))(self.residual, self._runs, times, lag, share)
 
     def edges_with(self, ends: int, marks: Bools) -> Indices:
         """The edges of which just so many ends are marked."""
@@ -121,10 +127,10 @@ def _along(excess: Floats, out: Floats, back: Floats, share: float) -> None:
 
 
 @kernel_with(_nrt=False, fastmath={"nnan", "nsz"})
-def _sweep(residual: Residual, runs: Ints, times: int, share: float) -> None:
+def _sweep(residual: Residual, runs: Ints, times: int, lag: int, share: float) -> None:
     first, second, forward, backward, excess = residual
-    for front in range(len(runs) + _LAG * times):
-        for run in range(front, max(front - _LAG * times, -1), -_LAG):
+    for front in range(len(runs) + lag * times):
+        for run in range(front, max(front - lag * times, -1), -lag):
             if run >= len(runs):
                 continue
             start, stop = runs[run, 0], runs[run, 1]
