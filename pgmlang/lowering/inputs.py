@@ -157,6 +157,9 @@ class Inputs:
         return any(fault.message.startswith(f"{name} is missing at ") for name in names)
 
     def bound(self, declaration: tree.Declaration, domain: Domain, axes: Axes) -> Bound:
+        if self._horizon and self._horizon.size in (axis.name for axis in axes[1:]):
+            message = f"a stream takes {declaration.name.text} a step at a time"
+            raise DataError(message, declaration.span, f"make {self._horizon.size} its first axis")
         cells = self.cells(declaration, axes)
         for node, axis, size in zip(declaration.axes, axes, cells.shape, strict=False):
             origin = isinstance(node, tree.Name) and self._size_origins.get(node.text)

@@ -146,3 +146,14 @@ def test_each_piped_row_is_answered_before_the_next_is_read(tmp_path):
     assert (records[1]["line"], records[2]["time"], json.loads(rest)["forecast"]) == (4, 1, 2)
     assert process.returncode == 2
     assert "line 4 is rejected" in errors
+
+
+def test_time_must_be_the_first_axis_of_an_input():
+    model = pgmlang.loads("""
+        data chance[2, T]: real = [[0.1, 0.2], [0.3, 0.4]]
+        data seen[T]: bool = [true, false]
+        var on[T]: bool ~ Bernoulli(0.5)
+        for t in 0..<T { seen[t] ~ Bernoulli(chance[on[t], t]) }
+    """)
+    with pytest.raises(pgmlang.DataError, match="make T its first axis"):
+        model.stream("filter(on)")
