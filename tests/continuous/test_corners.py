@@ -70,3 +70,9 @@ def test_a_track_with_singular_noise_of_unknown_size_is_not_integrated_as_if_reg
     true = np.average(sizes, weights=fits * stats.norm.pdf(np.log(sizes), 0, 0.7))
     answer = pgmlang.loads(text, data={"y": seen}).query("marginal(q)", seed=1)
     assert answer["q"].mean == pytest.approx(true, abs=4 * answer.diagnostics["mcse"])
+
+
+def test_a_switch_that_a_singular_draw_fixes_is_not_collapsed():
+    text = "on ~ Bernoulli(0.5)\nv ~ MvNormal([1.0 * on, 0], [[1, 1], [1, 1]])\ny ~ Normal(v[0], 1)"
+    with pytest.raises(pgmlang.NotApplicable):
+        pgmlang.loads(text).query("marginal(on) given y = 1", using="collapsed_gibbs")

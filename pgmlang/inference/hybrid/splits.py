@@ -167,7 +167,9 @@ class Splitter:
     def finite(self) -> Split | None:
         best: Split | None = None
         for variable in self.candidates:
-            if self.is_listed(variable) and self._is_hidden(variable):
+            is_open = self.is_listed(variable) and self._is_hidden(variable)
+            # A switch that moves a singular draw's mean is fixed by that draw.
+            if is_open and not self.view.singular_draw([variable]):
                 chosen = sorted(
                     [*(best.integrated if best else ()), variable], key=lambda v: v.first
                 )
