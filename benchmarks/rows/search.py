@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import pgmlang
-from benchmarks.harness import Row, best_seconds, check_agreement, mean_row
+from benchmarks.harness import Disagreement, Row, best_seconds, check_agreement, mean_row
 from benchmarks.inputs import Inputs, NetworkFile
 from pgmlang.formats.networks import read_graph, read_network, write_network
 from pgmlang.graph.tables import Tables
@@ -75,7 +75,7 @@ def _proven_map(network: NetworkFile, scratch: Path) -> Row:
     query = partial(model.query, "map()", given=network.evidence, threads=1)
     answer = query()
     if answer.quality != "exact":
-        raise SystemExit(f"{network.name}: the best assignment was not proven")
+        raise Disagreement(f"{network.name}: the best assignment was not proven")
 
     write_network(source, uai := scratch / "for_toulbar2.uai")
     uai.write_text(uai.read_text().partition("#")[0])  # toulbar2 warns of the closing comments

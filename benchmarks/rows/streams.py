@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import pgmlang
-from benchmarks.harness import Row
+from benchmarks.harness import Disagreement, Row
 from benchmarks.inputs import Inputs
 
 _LEVEL = """
@@ -67,7 +67,7 @@ def stream_memory(inputs: Inputs) -> Iterator[Row]:
             if stream.time == count // 10:
                 early = _megabytes()
         if not np.isfinite(answer.log_evidence):
-            raise SystemExit(f"{name}: the stream's log evidence is {answer.log_evidence}")
+            raise Disagreement(f"{name}: the stream's log evidence is {answer.log_evidence}")
         yield _row("Memory of `stream.update`", name, count, early, _megabytes())
 
 

@@ -12,7 +12,7 @@ from pgmlang.expr.build import constant, gather, loop_over, stretch
 from pgmlang.expr.evaluate import DTYPES
 from pgmlang.expr.nodes import Apply, Expr, Plate, Symbol, plate_symbols, random_nodes_of
 from pgmlang.graph.dependencies import variables_read
-from pgmlang.graph.families import Definition, Family
+from pgmlang.graph.families import Definition, Draw, Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.learning.e_step import Likelihood
 from pgmlang.inference.learning.pieces import inliner_of
@@ -46,7 +46,7 @@ def _filled(variable: Variable, state: Symbol) -> Expr:
     return stretch(gather(numbers, [state]), variable.shape)
 
 
-def _arguments(family: Family) -> Iterator[Expr]:
+def _arguments(family: Draw | Weight) -> Iterator[Expr]:
     for node in random_nodes_of(family.log_weight):
         if isinstance(node, Apply) and node.name == "lgamma" and node.random:
             yield node.children[0]

@@ -26,7 +26,7 @@ def runaways(objective: Objective, trail: Trail, context: Context) -> list[Varia
     parameters, stepped = objective.m_step.parameters, objective.m_step.stepped
     free = parameters.flat(
         {
-            p: np.isinf(parameters.ends[p]).all(axis=0) & (p in stepped and kind == "real")
+            p: np.isinf(parameters.ends[p]).all(axis=0) * float(p in stepped and kind == "real")
             for p, kind in parameters.kinds.items()
         }
     )
