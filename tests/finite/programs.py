@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
+from tests.finite.reals import Scope
 from tests.finite.statements import Statement, TypeDeclaration
-from tests.finite.terms import Scope
 from tests.finite.world import BOOL, MOST_STATES, Kind, Variable, World, positions
 
 MODULES = {

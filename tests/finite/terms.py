@@ -1,4 +1,4 @@
-"""Random expressions over whatever is in scope. None of them can fail where it is evaluated."""
+"""Random finite expressions over whatever is in scope. None can fail where it is evaluated."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tests.finite.world import BOOL, COMPUTED, Term, constant, log, positions
+from tests.finite.world import BOOL, COMPUTED, Term, constant, positions
 
 COMPARISONS = {
     "==": operator.eq,
@@ -42,7 +42,7 @@ def count(items):
 
 
 @dataclass
-class Scope:
+class FiniteScope:
     """`atoms` are the scalars that may be read, and `arrays` the variables that are complete."""
 
     program: object
@@ -240,7 +240,7 @@ class Scope:
             lambda: self.reduction(depth - 1),
             lambda: choose(self.condition(0), self.integer(depth - 1), self.integer(0)),
             lambda: self.match(lambda: self.integer(0)),
-            lambda: self.call(Scope.integer),
+            lambda: self.call(FiniteScope.integer),
             lambda: self.long_sum() if self.random.random() < 0.2 else None,
             lambda: self.dot() if self.random.random() < 0.5 else None,
         )
@@ -332,7 +332,7 @@ class Scope:
         ]
         if any("⟦" in argument.text for argument in arguments):
             atoms = [replace(atom, text=f"⟦{atom}⟧") for atom in atoms]
-        return names, Scope(self.program, atoms, sealed=True)
+        return names, type(self)(self.program, atoms, sealed=True)
 
     def test_of(self, atom):
         if atom.kind == BOOL:
@@ -357,7 +357,7 @@ class Scope:
             lambda: self.comparison(depth),
             lambda: self.connective(depth - 1),
             lambda: self.gate(depth - 1),
-            lambda: self.call(Scope.condition) if self.random.random() < 0.3 else None,
+            lambda: self.call(FiniteScope.condition) if self.random.random() < 0.3 else None,
         )
         return replace(made, kind=BOOL)
 
@@ -398,92 +398,6 @@ class Scope:
             ]
         )
         return Term(form.format(flags), lambda w: holds(count(items := flags(w)), len(items)))
-
-    def real(self, depth=1):
-        def scaled():
-            scale = literal(self.program.energy())
-            term = self.random.choice([self.integer, self.condition])(depth)
-            return Term(f"({scale} * {term})", lambda w: scale(w) * term(w))
-
-        def combined():
-            a, b, flag = self.real(depth - 1), self.real(0), self.condition(0)
-            text, value = self.random.choice(
-                [
-                    (f"({a} + {b})", lambda w: a(w) + b(w)),
-                    (f"({a} - {b} / 2)", lambda w: a(w) - b(w) / 2),
-                    (f"(-({a} + {b}) * {flag})", lambda w: -(a(w) + b(w)) * flag(w)),
-                    (f"min({a}, {b})", lambda w: np.minimum(a(w), b(w))),
-                    (f"tanh({a})", lambda w: np.tanh(a(w))),
-                ]
-            )
-            return Term(text, value)
-
-        simple = [scaled, lambda: self.lookup(self.program.energy)]
-        if depth <= 0:
-            return self.pick(*simple)
-        return self.pick(
-            *simple,
-            combined,
-            lambda: choose(self.condition(0), self.real(0), self.real(0)),
-            lambda: self.summed(self.comprehension(lambda inner: inner.real(0))),
-        )
-
-    def chance(self, depth=1):
-        def fixed():
-            return literal(self.program.chance())
-
-        def mixed():
-            a, flag = self.chance(depth - 1), self.condition(0)
-            return Term(f"(0.25 * {a} + 0.5 * {flag})", lambda w: 0.25 * a(w) + 0.5 * flag(w))
-
-        def squashed():
-            a = self.real(0)
-            return Term(f"logistic(2 * tanh({a}))", lambda w: 1 / (1 + np.exp(-2 * np.tanh(a(w)))))
-
-        simple = [
-            lambda: self.lookup(self.program.chance),
-            lambda: choose(self.condition(depth), fixed(), fixed()),
-        ]
-        others = [mixed, squashed, lambda: self.match(fixed)]
-        return self.pick(*simple, *(others if depth > 0 else []))
-
-    def log_weight(self, depth=1):
-        """The text of a weight, with the value of its logarithm."""
-
-        def logged(term):
-            return term and Term(term.text, lambda w: log(term(w)))
-
-        def exponential():
-            a = self.real(depth)
-            return Term(f"exp({a})", a.value)
-
-        def counted():
-            a, flag = self.integer(depth), self.condition(0)
-            return Term(f"(abs({a}) + 0.5 * {flag})", lambda w: log(abs(a(w)) + 0.5 * flag(w)))
-
-        def product():
-            a, b = self.log_weight(0), self.log_weight(0)
-            return Term(f"({a} * {b})", lambda w: a(w) + b(w))
-
-        def long_product():
-            items = self.comprehension(lambda inner: inner.log_weight(0))
-            return Term(f"prod({items})", lambda w: sum(items(w)))
-
-        def cancelling():
-            a, name = self.integer(0), self.program.name("k")
-            text = f"prod([{a} - 1 - {name} // 2 for {name} in 0..<4])"
-            return Term(text, lambda w: 2 * log(abs((a(w) - 1) * (a(w) - 2))))
-
-        simple = [lambda: logged(self.lookup(self.program.weight)), exponential, counted]
-        if depth <= 0:
-            return self.pick(*simple)
-        return self.pick(
-            *simple,
-            product,
-            long_product,
-            lambda: cancelling() if self.program.has_zeros and self.random.random() < 0.3 else None,
-            lambda: choose(self.condition(0), self.log_weight(0), self.log_weight(0)),
-        )
 
 
 def among(value, choices):
