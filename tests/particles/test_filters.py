@@ -180,6 +180,16 @@ def test_the_stated_error_of_the_log_evidence_is_the_real_one():
     assert 0.65 < np.sqrt(np.mean(gaps**2)) / stated < 1.35
 
 
+def test_the_stated_error_allows_for_settings_that_are_tried_and_not_drawn():
+    model = model_of("switching")
+    truth = model.query("evidence()", using="enumeration").log_evidence
+    using = "rbpf(particles = 300)"
+    answers = [model.query("evidence()", using=using, seed=seed) for seed in range(30)]
+    gaps = np.array([answer.log_evidence for answer in answers]) - truth
+    stated = np.mean([answer.diagnostics["log_evidence_error"] for answer in answers])
+    assert 0.3 < np.sqrt(np.mean(gaps**2)) / stated < 1.35
+
+
 def test_the_default_streams_and_forecasts():
     stream, truth = model_of("volatility").stream("filter(h)", seed=1), on_a_grid(Y)[0]
     for value, mean in zip(Y, truth, strict=True):
@@ -235,8 +245,8 @@ def test_the_plan_names_the_split():
 def test_stratified_choice_does_not_give_every_parent_the_same_child():
     chosen, parents = np.empty((2, 400), np.int64)
     stream = streams(np.random.default_rng(0), 1)[0]
-    size = stratified.sized(1)(np.repeat([0.7, 0.3], 400) / 400, stream, chosen, parents)
-    assert size == pytest.approx(400)
+    shares = stratified.sized(1)(np.repeat([0.7, 0.3], 400) / 400, stream, chosen, parents)
+    assert shares == pytest.approx(1 / 400)
     assert abs((chosen >= 400).sum() - 120) <= 1
 
 

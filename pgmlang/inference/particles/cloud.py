@@ -10,47 +10,9 @@ from pgmlang.base.kernel import kernel, kernel_with
 from pgmlang.codegen.elementary import exp
 from pgmlang.codegen.variates import uniform
 from pgmlang.inference.particles.layout import Layout
+from pgmlang.inference.particles.lineage import Lineage
 
 _summing = kernel_with(fastmath={"reassoc", "contract"})
-_FAMILY_SIZE = 8  # an epoch ends when its first particles' families have grown to this
-
-
-class Lineage(NamedTuple):
-    """Whom each particle descends from, which shows the error of the log evidence.
-
-    Time is cut into epochs. What chance did in one epoch is measured at the end of the next, by
-    how unevenly the weight then lies among the descendants of its first particles.
-    """
-
-    labels: Array  # the ancestors at the start of all, of the last epoch and of this one
-    settled: float = 0.0  # the variance that earlier epochs added
-
-    @staticmethod
-    def of(particles: int) -> "Lineage":
-        return Lineage(np.tile(np.arange(particles, dtype=np.int32), (3, 1)))
-
-    def _unevenness(self, row: int, weights: Floats) -> float:
-        totals = np.zeros(len(weights))
-        return _squared_totals.sized(2 * len(weights))(self.labels[row], weights, totals)
-
-    def error(self, weights: Floats) -> float:
-        return math.sqrt(max(self.settled + self._unevenness(1, weights) - 1 / len(weights), 0))
-
-    def founders(self, weights: Floats) -> float:
-        """The effective number of first particles that have descendants."""
-        return 1 / self._unevenness(0, weights)
-
-    def handed_down(self, parents: Ints, even: Floats) -> "Lineage":
-        """After a resampling, which leaves the weights `even`."""
-        labels = np.empty_like(self.labels)
-        _inherit.sized(3 * len(parents))(self.labels, parents, labels)
-        lineage = Lineage(labels, self.settled)
-        recent = lineage._unevenness(2, even)
-        if recent * len(even) < _FAMILY_SIZE:
-            return lineage
-        settled = self.settled + lineage._unevenness(1, even) - recent
-        labels[1], labels[2] = labels[2], np.arange(len(even))
-        return Lineage(labels, settled)
 
 
 class Cloud(NamedTuple):
@@ -66,28 +28,6 @@ class Cloud(NamedTuple):
     steps: int = 0
     resamplings: int = 0
     parents: Ints | None = None  # unless each particle is its own
-
-
-@_summing
-def _sum_of_squares(numbers: Floats) -> float:
-    squares = 0.0
-    for at in range(len(numbers)):
-        squares += numbers[at] * numbers[at]
-    return squares
-
-
-@kernel
-def _squared_totals(labels: Array, weights: Floats, totals: Floats) -> float:
-    for particle in range(len(weights)):
-        totals[np.uint32(labels[particle])] += weights[particle]
-    return _sum_of_squares(totals)
-
-
-@kernel
-def _inherit(labels: Array, parents: Ints, inherited: Array) -> None:
-    for row in range(len(labels)):
-        for particle in range(len(parents)):
-            inherited[row, particle] = labels[row, np.uint64(parents[particle])]
 
 
 @kernel
@@ -135,11 +75,11 @@ def systematic(weights: Floats, stream: Array, parents: Ints) -> None:
 
 
 @kernel
-def stratified(weights: Floats, stream: Array, chosen: Ints, parents: Ints) -> float:
+def stratified(weights: Floats, stream: Array, chosen: Ints, parents: Ints) -> Floats:
     """Choose among children, which lie setting by setting, by a point in each of equal strata.
 
-    Evenly spaced points could give every parent the same child. Returns the effective number of
-    parents, each weighed by all its children.
+    Evenly spaced points could give every parent the same child. Returns each parent's weight,
+    which is that of all its children.
     """
     most, reach, taken = len(chosen), 0.0, 0
     points = np.ones(most + 1)
@@ -160,7 +100,7 @@ def stratified(weights: Floats, stream: Array, chosen: Ints, parents: Ints) -> f
     for first in range(0, len(weights), most):
         for particle in range(most):
             points[particle] += weights[np.uint64(first + particle)]
-    return 1 / _sum_of_squares(points[:most])
+    return points[:most]
 
 
 @_summing

@@ -16,8 +16,9 @@ from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context
 from pgmlang.inference.filters.engine import Filter, Reader
-from pgmlang.inference.particles.cloud import Cloud, Lineage, carry, reweigh, stratified, systematic
+from pgmlang.inference.particles.cloud import Cloud, carry, reweigh, stratified, systematic
 from pgmlang.inference.particles.layout import Layout
+from pgmlang.inference.particles.lineage import Lineage
 from pgmlang.inference.particles.program import Program, Setting
 from pgmlang.inference.particles.slices import plain_slice
 from pgmlang.inference.particles.split import Part, keys_of
@@ -90,6 +91,7 @@ class _Move:
     def __init__(self, filter: "ParticleFilter", before: Layout | None, layout: Layout) -> None:
         self.switches, settings = filter.design.switches(layout)
         self.children = settings.shape[1]
+        self.draws = len(layout.sampled) > len(self.switches)
         self.settings = settings.repeat(filter.particles, axis=1)
         self.parents = np.tile(np.arange(filter.particles), self.children)
         self.weights = np.full(len(self.parents), 1 / filter.particles)
@@ -154,11 +156,12 @@ class ParticleFilter(Filter[Cloud]):
         """The next cloud and the log weight that the step adds. It uses up the cloud's streams."""
         move, particles = self.move(cloud.layout, kind), self.particles
         program, weights, lineage, parents = move.program, cloud.weights, cloud.lineage, None
+        lineage = lineage.shuffled() if move.draws else lineage
         worn = cloud.size < self.design.threshold * particles or not kind.inherited
         if weights is not self._even and (worn or move.switches):
             parents, weights = np.empty(particles, np.int64), self._even
             systematic.sized(2 * particles)(cloud.weights, cloud.streams[0], parents)
-            lineage = lineage.handed_down(parents, weights)
+            lineage = lineage.handed_down(cloud.weights, parents)
         origins = move.parents if parents is None else parents
         if move.switches:
             origins, weights = (
@@ -175,8 +178,9 @@ class ParticleFilter(Filter[Cloud]):
         if not log_weight > -math.inf:
             self._fail(program, numbers, frame, cloud.steps)
         if move.switches:
-            numbers, chosen, size = self._select(move, numbers, weights, frame, cloud.streams[0])
-            weights, lineage = self._even, lineage.handed_down(chosen, self._even)
+            numbers, chosen, shares = self._select(move, numbers, weights, frame, cloud.streams[0])
+            weights, lineage = self._even, lineage.handed_down(shares, chosen)
+            size = 1 / float(np.square(shares).sum())
             parents = chosen if parents is None else parents[chosen]
         return Cloud(
             program.layout, numbers, weights, lineage, cloud.streams, size,
@@ -212,17 +216,17 @@ class ParticleFilter(Filter[Cloud]):
 
     def _select(
         self, move: _Move, children: Floats, weights: Floats, frame: Floats, stream: Array
-    ) -> tuple[Floats, Ints, float]:
-        """The children that go on, their parents, and the effective number of parents.
+    ) -> tuple[Floats, Ints, Floats]:
+        """The children that go on, their parents, and the weights that all parents had.
 
         Only they take the whole Kalman step: weighing needed just the readings.
         """
         program, (chosen, parents) = move.program, np.empty((2, self.particles), np.int64)
-        size = stratified.sized(3 * len(weights))(weights, stream, chosen, parents)
+        shares = stratified.sized(3 * len(weights))(weights, stream, chosen, parents)
         numbers = self.copied(program.rows, children, move.copied, chosen, move.copied)
         if program.kalman:
             program.kalman.weigh(numbers, self.particles, frame, program.layout.log_weight, True)
-        return numbers, parents, size
+        return numbers, parents, shares
 
     def _fail(self, program: Program, numbers: Floats, frame: Floats, step: int) -> None:
         program.raise_fault(numbers, frame)
@@ -240,7 +244,7 @@ class ParticleFilter(Filter[Cloud]):
         if not self.design.sampled:
             return ""
         if size < FEWEST_EFFECTIVE:
-            worth = f"{self.particles:,} particles were worth {size:.1f}"
+            worth = f"{size:.1f} of {self.particles:,} particles were effective"
             return f"the weights collapsed at step {step}, where {worth}; {MORE_PARTICLES}"
         if self.design.lasting and cloud.lineage.founders(cloud.weights) < FEWEST_FOUNDERS:
             name = self.design.lasting[0].name

@@ -47,6 +47,8 @@ class Layout(Derivable):
         self.known = {c: self.add(1) for c in kind.known if c.variable in targets and not c.lag}
         self.shown = [number for v in targets for number in kind.current(v).values()]
         self.integrated = {number for part in parts for number in part.cells(kind)}
+        lawful = (node.first for term in kind.terms if term.law for node in term.defined)
+        self.sampled = [number for number in lawful if number not in self.integrated]
         self.beliefs = [self._belief(part) for part in parts]
         self.conditionals = {
             number: self.add(len(kind.cells[number].variable.domain.states) or 1)

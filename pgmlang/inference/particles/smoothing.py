@@ -133,10 +133,8 @@ class Smoother:
 
     def _program(self, before: Layout, layout: Layout) -> Program:
         if (before, layout) not in self._programs:
-            lawful = (n.first for term in layout.slice.terms if term.law for n in term.defined)
-            given = [number for number in lawful if number not in layout.integrated]
             self._programs[before, layout] = Program(
-                self.filter.setting, before, layout, given, True
+                self.filter.setting, before, layout, layout.sampled, True
             )
         return self._programs[before, layout]
 
