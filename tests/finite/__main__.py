@@ -21,6 +21,21 @@ def give_up(*_):
     raise Fault("too slow")
 
 
+def attempt(seed):
+    """The way that was tried, and the counts. A fault is printed, be it the generator's own."""
+    signal.setitimer(signal.ITIMER_VIRTUAL, MOST_SECONDS)
+    trial = None
+    try:
+        trial = Trial(seed)
+        trial.run()
+    except Exception as error:
+        kind = error.args[0] if isinstance(error, Fault) else type(error).__name__
+        fault = f"{trial.stage if trial else 'generator'}: {kind}"
+        print(json.dumps({"seed": seed, "fault": fault, "why": str(error)[:200]}), flush=True)
+        return "faults", Counter([f"fault: {fault}"])
+    return trial.way, trial.counts
+
+
 def run(seeds):
     """Prints a line of JSON for each fault, and one of counts for every hundred seeds."""
     signal.signal(signal.SIGVTALRM, give_up)
@@ -28,17 +43,10 @@ def run(seeds):
         counts, spent = Counter(), Counter()
         stop = min(start + SEEDS_A_LINE, seeds.stop)
         for seed in range(start, stop):
-            began, trial = time.process_time(), Trial(seed)
-            signal.setitimer(signal.ITIMER_VIRTUAL, MOST_SECONDS)
-            try:
-                trial.run()
-            except Exception as error:
-                kind = error.args[0] if isinstance(error, Fault) else type(error).__name__
-                fault = {"seed": seed, "fault": f"{trial.stage}: {kind}", "why": str(error)[:200]}
-                print(json.dumps(fault), flush=True)
-                counts[f"fault: {fault['fault']}"] += 1
-            counts += trial.counts + Counter(programs=1)
-            spent[trial.way] += round(1000 * (time.process_time() - began))
+            began = time.process_time()
+            way, found = attempt(seed)
+            counts += found + Counter(programs=1)
+            spent[way] += round(1000 * (time.process_time() - began))
         print(json.dumps({"seeds": [start, stop], "counts": counts, "ms": spent}), flush=True)
 
 
@@ -57,7 +65,7 @@ def add_up(logs):
         for line in log.read_text().splitlines():
             counts += json.loads(line).get("counts", {})
     for name, count in sorted(counts.items()):
-        print(f"{count:8} {name}")
+        print(f"{count:8.0f} {name}")
 
 
 def main():
