@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pgmlang.api.model import Model, with_inputs
+from pgmlang.base.collector import backlog
 from pgmlang.base.errors import Error, ModelError
 from pgmlang.base.files import MAX_MODEL_MEGABYTES, format_suffix, opened, read_text
 from pgmlang.base.source import Source
@@ -49,6 +50,7 @@ def _compiled(
     horizon: Horizon | None = None,
 ) -> Model:
     reload = partial(_compiled, source, folder, queries)
+    backlog.make_room()
     try:
         lowered = lower(source, folder, inputs, [*queries, *more], states_of, horizon)
     except Error as error:
@@ -57,6 +59,7 @@ def _compiled(
             if _is_sequence(waiting := _AwaitingData(inputs, reload, error, size), size):
                 return waiting
         raise
+    backlog.numbers += lowered.graph.element_count
     reload = partial(reload, horizon=horizon)
     return Model(lowered.graph, lowered.names, lowered.queries, inputs, reload, lowered.lengths)
 

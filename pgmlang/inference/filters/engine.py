@@ -182,7 +182,7 @@ def chain_of(problem: Problem, **choices: Any) -> Chain | str:
         try:
             known[key] = _recognised(problem, outlook)
         except NotApplicable as refusal:
-            known[key] = refusal
+            known[key] = refusal.with_traceback(None)  # its frames would hold this whole query
     found = known[key]
     if isinstance(found, Chain):
         return found
