@@ -62,9 +62,6 @@ def fields_of(answer: Answer, graph: FactorGraph) -> Iterator[Field]:
         values = array.reshape(rows, math.prod(shape), 1 if states is None else len(states))
         return Field(quantity, name, indices, states, values)
 
-    def axes_of(name: str) -> Sequence[Axis]:
-        return graph.by_name[name].axes if name in graph.by_name else ()
-
     for name, marginal in (answer.marginals or {}).items() if answer.draws is None else ():
         if marginal.probs is None:
             yield field("mean", name, marginal.mean, marginal.axes)
@@ -89,9 +86,21 @@ def fields_of(answer: Answer, graph: FactorGraph) -> Iterator[Field]:
         ("fit", answer.parameters),
     ):
         for name, value in (named or {}).items():
-            yield field(quantity, name, value, axes_of(name))
+            yield field(quantity, name, value, axes_in(answer, graph, name))
     if answer.value is not None:
         yield field("value", answer.name or "value", answer.value)
     for quantity in "log_score", "log_evidence", "bounds":
         if getattr(answer, quantity) is not None:
             yield field(quantity, quantity, getattr(answer, quantity))
+
+
+def axes_in(answer: Answer, graph: FactorGraph, name: str) -> Sequence[Axis]:
+    """A variable's own or, for a network's learnt table, its parents' states and then its own."""
+    if name not in graph.by_name:
+        return ()
+    if answer.parameters is None or (tables := graph.tables) is None:
+        return graph.by_name[name].axes
+    defines = tables.child if tables.defines is None else tables.defines
+    table = int(np.argmax(defines == graph.by_name[name].first))
+    family = (graph.variables[element] for element in tables.scopes[table])
+    return [Axis(len(v.domain.states), f"{v.name}_state", v.domain) for v in family]

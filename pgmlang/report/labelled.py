@@ -9,6 +9,7 @@ from pgmlang.base.extras import optional
 from pgmlang.graph.answers import Answer
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.variables import Axis
+from pgmlang.report.fields import axes_in
 
 
 def dataset_of(answer: Answer, graph: FactorGraph) -> Any:
@@ -48,7 +49,7 @@ def dataset_of(answer: Answer, graph: FactorGraph) -> Any:
             moments = np.stack([marginal.mean, marginal.sd], axis=-1)
             arrays[name] = array(moments, name, marginal.axes, last=[("moment", ["mean", "sd"])])
     for name, value in (answer.assignment or answer.parameters or {}).items():
-        arrays[name] = array(value, name, graph.by_name[name].axes if name in graph.by_name else ())
+        arrays[name] = array(value, name, axes_in(answer, graph, name))
     if answer.value is not None:
         arrays["value"] = array(answer.value, "value", ())
     if (joint := answer.joint) and joint.states is not None:

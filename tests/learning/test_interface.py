@@ -189,6 +189,17 @@ def test_a_network_is_learnt_from_rows_with_empty_cells(cli, ending):
     assert learnt == approx(joint(*best), abs=1e-5)
 
 
+def test_a_learnt_table_is_printed_by_its_states(cli):
+    Path("days.csv").write_text("sky,grass\nsun,dry\nsun,wet\nsun,wet\nsun,wet")
+    lines = cli("fit", "lawn.bif", "--rows", "days.csv").splitlines()
+    assert ["grass[sun,", "wet]", "0.75"] in [line.split() for line in lines]
+
+
+def test_a_table_with_nothing_seen_below_it_keeps_its_zeros(cli):
+    found = pgmlang.load("lawn.bif").fit({"sky": ["sun", "rain"]}).fit_answer
+    assert found["grass"][0].tolist() == [1, 0]
+
+
 def test_pseudo_counts_only_when_asked(cli):
     model, rows = pgmlang.load("lawn.bif"), {"sky": ["sun"] * 3, "grass": ["dry", "wet", "wet"]}
     plain, smooth = (model.fit(rows, using=u).fit_answer for u in (None, "em(pseudo_counts = 1)"))

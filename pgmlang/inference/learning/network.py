@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Floats, Ints, ranges, starts_of
+from pgmlang.base.digraph import Digraph
 from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.build import apply, gather, loop_over
 from pgmlang.expr.nodes import Random, Symbol
@@ -150,6 +151,10 @@ class NetworkEStep(EStep):
         """The answer by the network's own names. A row that no case reaches stays as it was."""
         values = {param: np.asarray(answer[param.name]) for param in self.places}
         chances, counts = self.chances(values), self.expect(values, context, None).sums[0]
+        if not self._pseudo_counts:  # a variable with nothing seen below it only echoes its start
+            scopes = self.tables.scopes
+            to_parents = Digraph(len(scopes), scopes.owners, scopes.elements)
+            counts *= to_parents.reachable((self._states >= 0).any(axis=0)).repeat(self._entries)
         for places in self.places.values():
             unreached = places[counts[places].sum(axis=1) == 0]
             old = np.exp(self.tables.logs[unreached])
