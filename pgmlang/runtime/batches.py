@@ -59,6 +59,9 @@ class BatchRunner:
         if np.array_equal(ever, self.ever) and np.array_equal(always, self.always):
             return self.shared
         self.ever, self.always = ever, always
+        if self._draws_any(self.elements[ever != always]):
+            self.shared = None
+            return None
         example = raw[seen.argmax(axis=0), np.arange(len(ever))]
         try:
             self.shared = self._plan(ever, always, np.nan_to_num(example, nan=1.0), self.rows_seen)
@@ -71,6 +74,15 @@ class BatchRunner:
             if 3 * alone + _WORTH_OWN_PLAN < seconds:
                 self.shared = None
         return self.shared
+
+    def _draws_any(self, elements: Ints) -> bool:
+        """A target's draws are predictive only where it is observed, which takes another plan."""
+        targets = self.query.targets
+        return self.query.question == "sample" and (
+            any(np.isin(target.elements, elements).any() for target in targets)
+            if targets
+            else len(elements) > 0
+        )
 
     def _plan(self, ever: Bools, always: Bools, example: Floats, runs: int) -> tuple[Layout, Plan]:
         layout = Layout(self.elements, len(self.steady), ever, always)

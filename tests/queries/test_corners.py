@@ -131,3 +131,11 @@ def test_a_code_with_an_underscore_is_no_number(tmp_path):
     (tmp_path / "d.csv").write_text("x\n2\n1_5\n")
     with pytest.raises(pgmlang.Error, match="'1_5' is not a number"):
         pgmlang.loads("data x[N]: real\nquery expect(x)", data=tmp_path / "d.csv")
+
+
+def test_draws_of_a_batch_are_predictive_only_in_the_rows_that_observe_them():
+    model = pgmlang.loads("cause ~ Bernoulli(0.5)\neffect ~ Bernoulli(if cause then 1 else 0)")
+    program = model.compile("sample(cause, n = 400)", given=["cause", "effect"], seed=1)
+    draws = program.run_batch({"cause": [None, True], "effect": [True, True]}).draws["cause"]
+    assert draws[0].all()
+    assert draws[1].mean() == pytest.approx(0.5, abs=0.12)
