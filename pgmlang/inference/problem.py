@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints
 from pgmlang.base.derived import Derivable
-from pgmlang.base.errors import ImpossibleEvidence
+from pgmlang.base.errors import ImpossibleEvidence, OptionError, listing, near_miss
 from pgmlang.graph.answers import Answer, stack_rows
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.queries import Evidence, Query, Target, Targets
@@ -76,6 +77,17 @@ class Problem(Derivable):
             raise ImpossibleEvidence("the evidence contradicts the data")
         numbers[self.given.elements] = np.fmax(stated, given)
         return numbers
+
+    def to_sample(self, names: Collection[object]) -> list[Variable]:
+        """The variables that the option `sample` names."""
+        data, streamed = self.graph.data, self.online or ()
+        variables = (v for v in self.graph.variables if v not in streamed)
+        hidden = {v.name: v for v in variables if np.isnan(data[v.ids]).any()}
+        for name in (str(name) for name in names if str(name) not in hidden):
+            hint = near_miss(name, hidden) or f"the hidden variables are {listing(list(hidden))}"
+            span = self.query.using.span if self.query.using else None
+            raise OptionError(f"cannot sample '{name}', which is no hidden variable", span, hint)
+        return [hidden[str(name)] for name in names]
 
     @cached_property
     def core(self) -> tuple[FactorGraph, Bools]:

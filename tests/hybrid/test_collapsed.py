@@ -325,3 +325,20 @@ def test_gradients_match_differences(monkeypatch, kind):
     function, own, slope = made[0].functions[0], made[0].own, np.zeros(1)
     low, high, _ = (function(own, np.array([0.3 + h]), slope) for h in (-1e-5, 1e-5, 0))
     assert slope[0] == pytest.approx((high - low) / 2e-5, rel=1e-6)
+
+
+@pytest.mark.parametrize("algorithm", ["collapsed_gibbs", "hmc", "rbpf"])
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [("y", "cannot sample 'y', which is no hidden"), ("", "given nothing; sample it too$")],
+)
+def test_a_split_that_cannot_be_is_refused_alike(algorithm, names, message):
+    source = """
+        data y[T]: real = [0.1, 0.3, 4.0]
+        var jumps[T]: bool ~ Bernoulli(0.1)
+        var x[T]: real
+        x[0] ~ Normal(0, 1)
+        for t in 1..<T { x[t] ~ Normal(x[t-1], if jumps[t] then 3 else 0.1) }
+        y ~ Normal(x, 0.3)"""
+    with pytest.raises(pgmlang.Error, match=f"(?m){message}"):
+        pgmlang.loads(source).compile("marginal(x)", using=f"{algorithm}(sample = [{names}])")

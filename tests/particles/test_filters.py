@@ -239,7 +239,7 @@ def test_the_plan_names_the_split():
     with pytest.raises(NotApplicable, match="cannot be integrated"):
         model_of("switching").query("filter(x)", using="rbpf(sample = [])")
     with pytest.raises(OptionError, match="no hidden variable"):
-        model_of("switching").query("filter(x)", using="rbpf(sample = [y])")
+        model_of("switching").query("filter(x)", using="rbpf(sample = [z])")
 
 
 def test_stratified_choice_does_not_give_every_parent_the_same_child():
@@ -310,7 +310,25 @@ def test_weighted_quantiles_are_numpys(monkeypatch, mode, count):
     assert (found == truth).all()
 
 
-def test_only_what_is_sampled_has_quantiles():
+def test_offline_only_what_is_sampled_has_filtered_quantiles():
     found = model_of("linear").query("filter(x, u)", using="rbpf(sample = [u])", seed=1)
     assert found["x"].quantiles is None
     assert (found["u"].quantiles["0.025"] < found["u"].mean).all()
+
+
+@pytest.mark.parametrize("particles", [100, 1001])
+def test_a_kalman_filter_has_the_quantiles_of_its_mixture(particles):
+    source = """
+        data y[T]: real = [0.0, 0.0]
+        var up[T]: bool ~ Bernoulli(0.2)
+        var x[T]: real
+        x[0] ~ Normal(6 * up[0], 1)
+        for t in 1..<T { x[t] ~ Normal(x[t-1] + 6 * up[t], 1) }
+        y ~ Normal(x, 1000)"""
+    model, using = pgmlang.loads(source), f"rbpf(particles = {particles}, sample = [up])"
+    streamed = model.stream("filter(x)", using=using, seed=1).update()["x"].quantiles
+    smoothed = model.query("marginal(x)", using=using, seed=1)["x"].quantiles
+    for share in ("0.025", "0.5", "0.975"):
+        for value, allowed in ((streamed[share], 0.01), (smoothed[share][0], 0.04)):
+            below = stats.norm.cdf(value, [0, 6]) @ [0.8, 0.2]
+            assert below == pytest.approx(float(share), abs=allowed)

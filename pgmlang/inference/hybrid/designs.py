@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pgmlang.base.arrays import Bools
-from pgmlang.base.errors import NotApplicable, OptionError, listing, near_miss
+from pgmlang.base.errors import NotApplicable, listing
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Deferral, Request
 from pgmlang.inference.gibbs.blocking import Blocking
@@ -52,17 +52,27 @@ class _Collapsed(Sweep):
 def propose_collapsed(problem: Problem, request: Request) -> Step | str:
     if _is_finite(problem):
         return Deferral("a finite model is sampled through its tables")
-    return _step(problem, request, _largest)
+    if request.options["sample"] is None:
+        return _step(problem, request, _largest)
+    return _as_named(problem, request, _largest)
 
 
 def propose_hmc(problem: Problem, request: Request) -> Step | str:
     if _is_finite(problem):
         return Deferral("it has no continuous unknown")
-    if not request.options["sample"]:
+    if request.options["sample"] is None:
         step = _step(problem, request, _hidden_chain)
         return Deferral(step) if isinstance(step, str) else step
-    if isinstance(step := _step(problem, request, _largest_integral), str):
-        raise NotApplicable(f"hmc cannot answer {problem.query.text}: {step}", problem.query.span)
+    return _as_named(problem, request, _largest_integral)
+
+
+def _as_named(problem: Problem, request: Request, choose: Choice) -> Step:
+    """No other way to run the algorithm would keep to the user's split, so none is tried."""
+    if isinstance(step := _step(problem, request, choose), str):
+        query = problem.query
+        assert query.using
+        message = f"{query.using.algorithm} cannot answer {query.text}: {step}"
+        raise NotApplicable(message, query.using.span)
     return step
 
 
@@ -184,16 +194,15 @@ def _switched(splitter: Splitter, finite: Sequence[Variable]) -> Split | None:
 
 def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
     names = request.options.get("sample")
-    kept = [_variable(problem, name) for name in names or ()]
+    kept = problem.to_sample(names or ())
 
     def design(posterior: Posterior) -> Sweep:
         splitter = Splitter(posterior, kept)
         split = choose(splitter)
-        if names and (left := [v for v in splitter.candidates if v not in split.integrated]):
-            stuck = listing([variable.name for variable in left])
-            raise NotApplicable(
-                f"{stuck} cannot be integrated given {listing(names)}; sample it too"
-            )
+        left = [v.name for v in splitter.candidates if v not in split.integrated]
+        if names is not None and left:
+            stuck, given = listing(left), listing(names) or "nothing"
+            raise NotApplicable(f"{stuck} cannot be integrated given {given}; sample it too")
         sweep = _sweep(problem, splitter, split)
         if not request.named:
             sweep.blocks = with_crossings(Sweep(posterior, sweep.blocks), posterior).blocks
@@ -206,15 +215,6 @@ def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
         if isinstance(sweep, _Collapsed) and sweep.averages:
             average(step, sweep.averages)
     return step
-
-
-def _variable(problem: Problem, name: object) -> Variable:
-    hidden = {v.name: v for v in problem.graph.variables if v.role != "deterministic"}
-    if not isinstance(name, str) or name not in hidden:
-        span = problem.query.using.span if problem.query.using else None
-        hint = near_miss(str(name), hidden) or "write sample = [name, ...]"
-        raise OptionError(f"cannot sample '{name}', which is no variable with a `~`", span, hint)
-    return hidden[name]
 
 
 def _switches(posterior: Posterior, integral: Integral, chosen: Bools) -> Block:

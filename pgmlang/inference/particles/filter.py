@@ -141,7 +141,8 @@ class ParticleFilter(Filter[Cloud]):
 
     def advance(self, belief: Cloud, block: Block, context: Context) -> tuple[Cloud, float, Reader]:
         cloud, total = belief._replace(streams=belief.streams.copy()), 0.0
-        recorders = {v: Recorder(self.chain, v, len(block.kinds)) for v in self.chain.targets}
+        steps, online = len(block.kinds), self.design.online
+        recorders = {v: Recorder(self.chain, v, steps, online) for v in self.chain.targets}
         for step, (kind, frame) in enumerate(zip(block.kinds.tolist(), block.frames, strict=True)):
             cloud, log_weight = self.step(cloud, block.slices[kind], frame, context)
             total += log_weight

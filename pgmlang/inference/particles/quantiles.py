@@ -1,11 +1,16 @@
 """Quantiles of weighted particles, in a few passes over them and with no sort."""
 
+import math
+from functools import lru_cache
+from statistics import NormalDist
+
 import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.kernel import kernel, kernel_with
 
 _BINS = 256
+_SCORES, _STRIDE = 987, 610  # Fibonacci numbers, so that every run of scores is spread evenly
 _LARGEST, _NARROWEST = 1e300, 1e-290
 _plain = kernel_with(_nrt=False, no_cpython_wrapper=True, fastmath={"nnan", "nsz", "reassoc"})
 
@@ -72,3 +77,39 @@ def set_quantiles(
                     own, masses = kept[0, :count], kept[1, :count]
                     count, share = _narrow(own, masses, bins[1], totals[1], share, kept)
             quantiles[position, which] = kept[0, 0]
+
+
+def scattered(numbers: Floats, rows: Ints, roots: Ints, weights: Floats) -> tuple[Floats, Floats]:
+    """Points that stand for a mixture of Gaussians, as [position, point], and their weights.
+
+    The means are in `rows`; `roots` is as for `add_spreads`.
+    """
+    copies = math.ceil(_SCORES / len(weights))
+    points = np.empty((len(rows), copies, len(weights)))
+    scores = _normal_scores(copies, len(weights))
+    _scatter.sized(4 * points.size)(numbers, rows, roots, scores, points)
+    return points.reshape(len(rows), -1), np.tile(weights, copies) / copies
+
+
+@lru_cache(maxsize=2)
+def _normal_scores(copies: int, particles: int) -> Floats:
+    shares = (np.arange(_SCORES) * _STRIDE % _SCORES + 0.5) / _SCORES
+    scores = np.array(list(map(NormalDist().inv_cdf, shares.tolist())))
+    return np.resize(scores, (particles, copies)).T.copy()
+
+
+@kernel
+def _scatter(numbers: Floats, rows: Ints, roots: Ints, scores: Floats, points: Floats) -> None:
+    variances = np.empty(scores.shape[1])
+    for position in range(len(rows)):
+        for particle in range(len(variances)):
+            variances[particle] = 0.0
+        for row in range(roots[position, 0], roots[position, 0] + roots[position, 1]):
+            loadings = numbers[row]
+            for particle in range(len(variances)):
+                variances[particle] += loadings[particle] * loadings[particle]
+        means = numbers[rows[position]]
+        for copy in range(len(scores) if rows[position] >= 0 else 0):
+            for particle in range(len(variances)):
+                away = np.sqrt(variances[particle]) * scores[copy, particle]
+                points[position, copy, particle] = means[particle] + away

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgmlang.base.arrays import Floats
-from pgmlang.base.errors import NotApplicable, OptionError, listing, near_miss
+from pgmlang.base.errors import NotApplicable, listing
 from pgmlang.graph.answers import QUANTILES, Answer, Marginal
 from pgmlang.graph.variables import Axis, Variable
 from pgmlang.inference.algorithm import Deferral, Estimate, Request
@@ -120,7 +120,7 @@ class ParticleStep(FilterStep):
         return answer
 
     def marginal(self, variable: Variable, axes: tuple[Axis, ...], arrays: Summary) -> Marginal:
-        """It has quantiles if no part of it is integrated."""
+        """It has quantiles if every step recorded them."""
         arrays = dict(arrays)
         quantiles = arrays.pop("quantiles", None)
         found = super().marginal(variable, axes, arrays)
@@ -194,7 +194,7 @@ def propose_unscented(problem: Problem, request: Request, plain: Design) -> Desi
 @_planning
 def propose_rbpf(problem: Problem, request: Request, plain: Design) -> Design | str:
     chain, names = plain.chain, request.options["sample"]
-    sampled = [_variable(problem, chain, name) for name in names or ()]
+    sampled = [variable for variable in problem.to_sample(names or ()) if variable in chain.hidden]
     most_states = _JOINT_STATES if names is None else _NAMED_JOINT_STATES
     parts = find_split(chain, problem.whole, sampled, most_states)
     rest = [v for v in chain.hidden if v not in sampled and v.role != "deterministic"]
@@ -205,15 +205,6 @@ def propose_rbpf(problem: Problem, request: Request, plain: Design) -> Design | 
     if not parts:
         return "no hidden variable is linear-Gaussian, finite or conjugate given the others"
     return replace(plain, parts=parts, children=_CHILDREN)
-
-
-def _variable(problem: Problem, chain: Chain, name: object) -> Variable:
-    hidden = {variable.name: variable for variable in chain.hidden}
-    if not isinstance(name, str) or name not in hidden:
-        hint = near_miss(str(name), hidden) or f"the hidden variables are {listing(list(hidden))}"
-        span = problem.query.using.span if problem.query.using else None
-        raise OptionError(f"rbpf cannot sample '{name}', which is no hidden variable", span, hint)
-    return hidden[name]
 
 
 @_planning

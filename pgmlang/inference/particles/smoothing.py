@@ -42,7 +42,9 @@ class _Record(NamedTuple):
 class Smoother:
     def __init__(self, filter: ParticleFilter, context: Context) -> None:
         self.filter, self.chain, self.context = filter, filter.chain, context
-        self.recorders = {v: Recorder(self.chain, v, self.chain.steps) for v in self.chain.targets}
+        self.recorders = {
+            v: Recorder(self.chain, v, self.chain.steps, scatters=True) for v in self.chain.targets
+        }
         self.variety = float(filter.particles)  # the least effective number of distinct particles
         self._history: list[_Record] = []
         self._programs: dict[tuple[Layout, Layout], Program] = {}

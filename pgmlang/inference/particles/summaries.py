@@ -11,7 +11,7 @@ from pgmlang.inference.filters.engine import Summary
 from pgmlang.inference.particles.cloud import add_moments, add_shares
 from pgmlang.inference.particles.gaussian import add_spreads
 from pgmlang.inference.particles.layout import Layout
-from pgmlang.inference.particles.quantiles import set_quantiles
+from pgmlang.inference.particles.quantiles import scattered, set_quantiles
 from pgmlang.views.chain import Cell, Chain
 
 _SHARES = np.array(QUANTILES)
@@ -24,7 +24,6 @@ class _Places(NamedTuple):
     values: Ints
     conditionals: Ints | None  # of its variance, or of each state's probability
     roots: Ints | None
-    is_integrated: bool  # at any position
 
 
 def _places_of(layout: Layout, variable: Variable, width: int) -> _Places:
@@ -45,8 +44,7 @@ def _places_of(layout: Layout, variable: Variable, width: int) -> _Places:
                     line + 1,
                 )
     used = conditionals.ravel() if conditionals.max() >= 0 else None
-    is_integrated = not layout.integrated.isdisjoint(layout.slice.current(variable).values())
-    return _Places(values, used, roots if roots.any() else None, is_integrated)
+    return _Places(values, used, roots if roots.any() else None)
 
 
 def _known_places(_: Layout) -> dict[Variable, _Places]:
@@ -54,9 +52,13 @@ def _known_places(_: Layout) -> dict[Variable, _Places]:
 
 
 class Recorder:
-    """The summaries of one target over some steps."""
+    """The summaries of one target over some steps.
 
-    def __init__(self, chain: Chain, variable: Variable, steps: int) -> None:
+    If it `scatters`, Kalman filters give quantiles too, which adds a fifth to a filter's work.
+    """
+
+    def __init__(self, chain: Chain, variable: Variable, steps: int, scatters: bool) -> None:
+        self._scatters = scatters
         track = chain.tracks[variable]
         self.variable, self.width = variable, track.width
         is_vector = track.scattered is None and len(variable.axes) - 1 in track.inner_axes
@@ -78,12 +80,7 @@ class Recorder:
             add_shares.sized(work)(numbers, places.values, weights, states, mean)
         else:
             add_moments.sized(work)(numbers, places.values, weights, mean, spread)
-        if places.is_integrated:
-            self.quantiles[step] = np.nan
-        elif mean.ndim == 1:
-            set_quantiles.sized(work)(
-                numbers, places.values, weights, _SHARES, self.quantiles[step]
-            )
+            self._record_quantiles(step, places, numbers, weights)
         if places.roots is not None:
             add_spreads.sized(work)(numbers, places.roots, weights, spread)
         if places.conditionals is not None:
@@ -96,6 +93,19 @@ class Recorder:
             else:
                 spread[self._diagonal] += averages
                 self._has_covariance &= self.variable.domain.kind != "simplex"
+
+    def _record_quantiles(
+        self, step: int, places: _Places, numbers: Floats, weights: Floats
+    ) -> None:
+        rows, quantiles = places.values, self.quantiles[step]
+        if places.conditionals is not None or (places.roots is not None and not self._scatters):
+            quantiles[:] = np.nan
+            return
+        if places.roots is not None:
+            numbers, weights = scattered(numbers, rows, places.roots, weights)
+            rows = np.where(rows < 0, -1, np.arange(len(rows)))
+        work = 4 * len(rows) * len(weights)
+        set_quantiles.sized(work)(numbers, rows, weights, _SHARES, quantiles)
 
     @property
     def _diagonal(self) -> tuple[Ints, Ints]:
