@@ -121,7 +121,9 @@ class Trial:
         options = self.random.choice(["", *self.options])
         if self.way in ("bp", "gbp", "double_loop", "tree_ep") and "iterations" not in options:
             options += ", " * bool(options) + "iterations = 50"  # they may never settle
-        with interpreting(self.way in ("particle_filter", "rbpf")):
+        if has_particles := self.way in ("particle_filter", "rbpf"):
+            options = "particles = 1000"  # left to grow, they take minutes to interpret
+        with interpreting(has_particles):
             self.ask(using=f"{self.way}({options})")
 
     @property
