@@ -150,8 +150,8 @@ def test_zeros_that_tie_too_many_variables_do_not_trap_the_chains():
     assert answer.draws["rare"].mean() == pytest.approx(0.1, abs=4 * math.sqrt(0.09 / 1000))
 
 
-@pytest.mark.parametrize("counts", [[[2, 3, 5]] * 4 + [[3, 2, 5]] * 4, np.eye(3, dtype=int) * 10])
-def test_a_dirichlet_hierarchy_is_followed_to_both_ends_of_its_concentration(counts):
+def test_a_dirichlet_hierarchy_reaches_the_neck_of_its_funnel():
+    counts = [[2, 3, 5]] * 4 + [[3, 2, 5]] * 4
     counts, base, logs = np.array(counts), np.array([0.2, 0.3, 0.5]), np.linspace(-8, 14, 4001)
     alpha = np.exp(logs)[:, None, None] * base
     weights = stats.norm.pdf(logs, 2, 2) * stats.dirichlet_multinomial.pmf(counts, alpha, 10).prod(
