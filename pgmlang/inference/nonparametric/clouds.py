@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Floats
+from pgmlang.inference.resampling import systematic_picks
 from pgmlang.potentials.scaling import log_total
 
 _KERNELS = 120
@@ -21,13 +22,6 @@ def effective_size(shares: Floats) -> float:
     return float(1 / (shares @ shares))
 
 
-def resampled(shares: Floats, count: int, generator: np.random.Generator) -> Ints:
-    """Systematic picks, in a random order."""
-    totals = shares.cumsum()
-    points = (np.arange(count) + generator.random()) / count * totals[-1]
-    return generator.permutation(totals.searchsorted(points))
-
-
 @dataclass(frozen=True)
 class Mixture:
     """Student kernels of equal weight. Both arrays are [kernel, coordinate]."""
@@ -42,7 +36,7 @@ class Mixture:
         points, logs = points[possible], logs[possible]
         while effective_size(shares_of(logs)) < _LEAST_SHARE * len(logs):
             logs = logs * 0.7
-        centres = points[resampled(shares_of(logs), _KERNELS, generator)]
+        centres = points[systematic_picks(shares_of(logs), _KERNELS, generator)]
         low, high = np.quantile(centres, [0.1, 0.9], axis=0)
         spread = np.where(high > low, high - low, 1e-3 * (1 + np.abs(high))) / 2.5
         bandwidth = spread * _KERNELS ** (-1 / (4 + points.shape[1]))
@@ -63,7 +57,7 @@ class Mixture:
     def draw(self, count: int, generator: np.random.Generator) -> tuple[Floats, Floats]:
         """Points, and their log densities up to a constant."""
         kernels, size = self.centres.shape
-        chosen = resampled(np.ones(kernels), count, generator)
+        chosen = systematic_picks(np.ones(kernels), count, generator)
         noise = generator.standard_normal((count, size))
         noise /= np.sqrt(generator.chisquare(_FREEDOM, (count, 1)) / _FREEDOM)
         points = self.centres[chosen] + self.widths[chosen] * noise

@@ -14,10 +14,10 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.nonparametric.clouds import (
     Mixture,
     effective_size,
-    resampled,
     shares_of,
 )
 from pgmlang.inference.nonparametric.factors import Factor, Network, Node, Weights
+from pgmlang.inference.resampling import systematic_picks
 from pgmlang.potentials.scaling import log_total
 
 _PAIRS_AT_ONCE = 1 << 15
@@ -88,7 +88,9 @@ class Propagation:
         # In order along the widest coordinate, each mode gets very nearly its share of the picks.
         mean = chances @ belief.points / 2
         order = belief.points[:, (chances @ np.abs(belief.points - mean)).argmax()].argsort()
-        picks = order[resampled(chances[order], message_size(self.particles), self.generator)]
+        picks = order[
+            systematic_picks(chances[order], message_size(self.particles), self.generator)
+        ]
         return Cloud(belief.points[picks], cavity[picks] - np.log(chances[picks]))
 
     def _message(self, factor: Factor, node: Node, points: Floats) -> Floats | float:

@@ -14,10 +14,11 @@ from pgmlang.graph.queries import Target
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.gaussian.summaries import plain
-from pgmlang.inference.nonparametric.clouds import effective_size, resampled, shares_of
+from pgmlang.inference.nonparametric.clouds import effective_size, shares_of
 from pgmlang.inference.nonparametric.factors import Network, Node, Weights
 from pgmlang.inference.nonparametric.propagation import Cloud, Propagation, message_size
 from pgmlang.inference.problem import Problem, Step
+from pgmlang.inference.resampling import systematic_picks
 from pgmlang.inference.sampling.inlined import inlined, needed, one_turn
 from pgmlang.inference.sampling.posterior import elements_defined, only
 from pgmlang.inference.sampling.prediction import raise_fault
@@ -112,7 +113,7 @@ class ParticleStep(Step):
             points = np.vstack([cloud.points for cloud in clouds])
             shares = np.concatenate([shares_of(cloud.logs) for cloud in clouds]) / len(clouds)
             means[node.elements], sds[node.elements] = _, sd = _moments(points, shares)
-            picks = points[resampled(shares, 4 * self.particles, generator)]
+            picks = points[systematic_picks(shares, 4 * self.particles, generator)]
             draws.update(zip(node.elements.tolist(), picks.T, strict=True))
             least_size = min(least_size, effective_size(shares))
             error = each.std(axis=0) / np.sqrt(max(len(each) - 1, 1)) / sd

@@ -10,6 +10,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.errors import NotConverged
 from pgmlang.inference.context import Context, OutOfTime
+from pgmlang.inference.resampling import systematic_picks
 
 T = TypeVar("T")
 
@@ -145,7 +146,4 @@ class Quota:
 
 
 def resampled(logs: Floats, count: int, generator: np.random.Generator) -> Ints:
-    """Positions in proportion to their weights, each about as often as it is due, shuffled."""
-    reach = np.exp(logs - logs.max()).cumsum()
-    points = (np.arange(count) + generator.random()) * (reach[-1] / count)
-    return generator.permutation(reach.searchsorted(np.minimum(points, reach[-1])))
+    return systematic_picks(np.exp(logs - logs.max()), count, generator)

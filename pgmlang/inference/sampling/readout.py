@@ -13,6 +13,7 @@ from pgmlang.graph.answers import QUANTILES, Answer, Joint, Marginal, Marginals
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.queries import Target
 from pgmlang.inference.problem import Problem
+from pgmlang.inference.resampling import systematic_picks
 from pgmlang.inference.sampling.tally import Summary, Tally, Watch
 
 _MOST_OUTCOMES = 1 << 24
@@ -172,9 +173,7 @@ class _Reading:
         if weights is None:
             self._chosen = np.arange(count) * total // max(count, 1)
         else:
-            points = (np.arange(count) + generator.random()) / max(count, 1)
-            chosen = np.minimum(weights.cumsum().searchsorted(points), total - 1)
-            self._chosen = generator.permutation(chosen)
+            self._chosen = systematic_picks(weights, count, generator)
 
     def _trace(self, target: Target) -> Floats | None:
         """[*shape, draw], if every element's draws were kept."""
