@@ -330,8 +330,8 @@ def substitute(root: Expr, values: Mapping[Symbol, Expr]) -> Expr:
     return visit(root)
 
 
-def with_variables(root: Expr, values: Mapping[Any, Expr]) -> Expr:
-    """`root` with expressions in place of some of the variables that it reads."""
+def replacing(values: Mapping[Any, Expr]) -> Callable[[Expr], Expr]:
+    """A rewrite that puts expressions in place of some variables. What roots share stays shared."""
     done: dict[Expr, Expr] = {}
 
     def visit(node: Expr) -> Expr:
@@ -341,7 +341,11 @@ def with_variables(root: Expr, values: Mapping[Any, Expr]) -> Expr:
             done[node] = rebuild(node, [visit(child) for child in node.children])
         return done[node]
 
-    return visit(root)
+    return visit
+
+
+def with_variables(root: Expr, values: Mapping[Any, Expr]) -> Expr:
+    return replacing(values)(root)
 
 
 def renamed(

@@ -1,6 +1,7 @@
 """Factor families: one statement with all its instances, one to each row of its plate."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias, TypeVar
@@ -113,3 +114,15 @@ def restricted(family: F, kept: Bools) -> F:
     row = Symbol("")
     plate = *family.plate, Count(row), Guard(gather(Data("", kept), [row]))
     return replace(family, plate=plate)
+
+
+def mapped(family: F, rewrite: Callable[[Expr], Expr]) -> F:
+    """The family with each expression rewritten, apart from its plate's."""
+    changes: dict[str, object] = {}
+    if not isinstance(family, Weight):
+        changes["indices"] = tuple(map(rewrite, family.indices))
+    if isinstance(family, Draw):
+        changes["law"] = family.law.rewritten(lambda argument, _: rewrite(argument))
+    else:
+        changes["value"] = rewrite(family.value)
+    return replace(family, **changes)  # type: ignore[arg-type]

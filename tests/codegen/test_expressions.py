@@ -7,12 +7,22 @@ from pgmlang.base.errors import NotApplicable
 from pgmlang.codegen.writer import Writer
 from pgmlang.distributions.definition import total
 from pgmlang.distributions.multivariate import outer_square
-from pgmlang.expr.build import apply, build, check, constant, gather, reduce, select, stack, switch
+from pgmlang.expr.build import (
+    apply,
+    build,
+    check,
+    constant,
+    gather,
+    reduce,
+    replacing,
+    select,
+    stack,
+    switch,
+)
 from pgmlang.expr.derivatives import derivative
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import Data, Guard, Loop, Symbol
 from pgmlang.expr.operations import OPERATIONS
-from pgmlang.views.density.rows import replacing
 from tests.codegen.functions import differences, differentiated, evaluated, vector
 
 X = vector(4)

@@ -13,7 +13,7 @@ from pgmlang.distributions import Simple
 from pgmlang.expr.build import apply, constant, gather, loop_over, reduce, substitute
 from pgmlang.expr.nodes import Data, Expr, Symbol, plate_symbols
 from pgmlang.graph.dependencies import reads_of, variables_read
-from pgmlang.graph.families import Draw, defined_elements, rows_of
+from pgmlang.graph.families import Draw, defined_elements, mapped, rows_of
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Request
 from pgmlang.inference.gibbs.gaussian import Read
@@ -27,7 +27,7 @@ from pgmlang.inference.sampling.step import Sweep, chain_step
 from pgmlang.views.conjugate.inlining import Inliner
 from pgmlang.views.conjugate.polynomials import NotConjugate
 from pgmlang.views.conjugate.view import places_of, with_element
-from pgmlang.views.density.rows import mapped, numbered, row_symbol, target_of
+from pgmlang.views.density.rows import numbered, row_symbol, target_of
 
 _LOCATED = "Normal", "StudentT", "Cauchy", "Laplace"
 _MOST_WITNESSES = 64  # observations that speak for one element

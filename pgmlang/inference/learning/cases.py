@@ -6,14 +6,14 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.errors import ImpossibleEvidence, NotApplicable
-from pgmlang.expr.build import gather, loop_over
+from pgmlang.expr.build import gather, loop_over, replacing
 from pgmlang.expr.nodes import Expr, Random, Symbol
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Draw, Family, Weight
+from pgmlang.graph.families import Draw, Family, Weight, mapped
 from pgmlang.graph.queries import Evidence
 from pgmlang.graph.variables import MAX_ELEMENTS, Axis, Variable
 from pgmlang.inference.problem import Problem
-from pgmlang.views.density.rows import boxed, mapped, replacing
+from pgmlang.views.density.rows import boxed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

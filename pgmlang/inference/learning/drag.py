@@ -8,15 +8,14 @@ and moves a true peak at `n` by a share of about `RATE * n`.
 
 from collections.abc import Iterator
 
-from pgmlang.expr.build import constant, gather, loop_over, stretch
+from pgmlang.expr.build import constant, gather, loop_over, replacing, stretch
 from pgmlang.expr.evaluate import DTYPES
 from pgmlang.expr.nodes import Apply, Expr, Plate, Symbol, plate_symbols, random_nodes_of
 from pgmlang.graph.dependencies import variables_read
-from pgmlang.graph.families import Definition, Draw, Weight
+from pgmlang.graph.families import Definition, Draw, Weight, mapped
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.learning.e_step import Likelihood
 from pgmlang.inference.learning.pieces import inliner_of
-from pgmlang.views.density.rows import mapped, replacing
 
 RATE = 1e-13  # of the objective, for each row and unit of an argument
 RUNAWAY = 1e11  # only a likelihood with no bound can pull an argument past this

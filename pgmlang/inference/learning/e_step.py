@@ -10,6 +10,7 @@ import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Bools, Floats, Ints, join
 from pgmlang.base.errors import NotApplicable
+from pgmlang.expr.build import replacing
 from pgmlang.expr.evaluate import DTYPES
 from pgmlang.expr.nodes import Data, Expr, Plate, Random
 from pgmlang.graph.dependencies import body_of, variables_read
@@ -20,7 +21,6 @@ from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Estimate
 from pgmlang.inference.context import Context
 from pgmlang.inference.problem import Columns, Problem
-from pgmlang.views.density.rows import replacing
 
 Values: TypeAlias = Mapping[Variable, Floats]  # each param's numbers, in its shape
 Sums: TypeAlias = Sequence[Floats]

@@ -22,12 +22,11 @@ from pgmlang.expr.nodes import (
     random_nodes_of,
 )
 from pgmlang.graph.dependencies import variables_read
-from pgmlang.graph.families import Definition, Draw
+from pgmlang.graph.families import Definition, Draw, mapped
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.learning.boxes import Box
 from pgmlang.inference.learning.e_step import Likelihood, Values
 from pgmlang.inference.learning.pieces import inliner_of
-from pgmlang.views.density.rows import mapped
 
 _ORDERINGS = ("lt", "le", "gt", "ge")
 

@@ -14,14 +14,14 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats
 from pgmlang.distributions.exponential import OUTER, SQUARE, VALUE, Statistic
-from pgmlang.expr.build import apply
+from pgmlang.expr.build import apply, replacing
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.matrices import is_definite
 from pgmlang.expr.nodes import Expr, Plate, Random
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.domain import REAL
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Draw, Weight
+from pgmlang.graph.families import Draw, Weight, mapped
 from pgmlang.graph.variables import Axis, Variable
 from pgmlang.inference.learning import drag
 from pgmlang.inference.learning.ascent import Ascent, Slope, curvature_of
@@ -29,7 +29,6 @@ from pgmlang.inference.learning.boxes import Box
 from pgmlang.inference.learning.e_step import EStep, Sums, Values
 from pgmlang.inference.learning.parameters import Parameters
 from pgmlang.views.conjugate.view import Conditional, ConjugateView, Term
-from pgmlang.views.density.rows import mapped, replacing
 
 if TYPE_CHECKING:
     from pgmlang.views.density.gradient import Gradient

@@ -15,7 +15,16 @@ import numpy as np
 from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.digraph import reached
 from pgmlang.base.errors import NotApplicable
-from pgmlang.expr.build import build, constant, gather, loop_over, rebuild, select, stack
+from pgmlang.expr.build import (
+    build,
+    constant,
+    gather,
+    loop_over,
+    rebuild,
+    select,
+    stack,
+    with_variables,
+)
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.nodes import (
     Apply,
@@ -39,7 +48,6 @@ from pgmlang.graph.variables import Variable
 from pgmlang.views.conjugate.inlining import Inliner
 from pgmlang.views.conjugate.reading import split_read
 from pgmlang.views.conjugate.view import state_number
-from pgmlang.views.density.rows import replacing
 
 _WIDEST_READ = 256  # elements
 _MOST_STATES = 1 << 16
@@ -217,7 +225,7 @@ class Piece:
             values[node] = gather(Data("", column), [self._group])
         for node, places in self._places.items():
             values[node] = _each(constant(places), coordinate)
-        return replacing(values)(self._weight)
+        return with_variables(self._weight, values)
 
     def points(self, counts: Floats, means: Floats, covariances: Floats) -> list[Floats]:
         """The values of `leaves` that have these moments."""

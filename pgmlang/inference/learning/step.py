@@ -13,7 +13,7 @@ from pgmlang.base.errors import Error, ModelError, NotApplicable, listing
 from pgmlang.graph.answers import Answer
 from pgmlang.graph.dependencies import body_of, variables_read
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Draw, Family, Weight
+from pgmlang.graph.families import Draw, Family, Weight, mapped
 from pgmlang.graph.queries import Evidence, Query
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Estimate, Request
@@ -32,7 +32,6 @@ from pgmlang.inference.learning.planned import DensityEStep, PlannedEStep
 from pgmlang.inference.learning.search import RESTARTS, Search
 from pgmlang.inference.learning.walls import Walls
 from pgmlang.inference.problem import Problem, Step
-from pgmlang.views.density.rows import mapped
 
 MakeEStep: TypeAlias = Callable[[Likelihood, Values, Request], EStep]
 

@@ -9,8 +9,16 @@ from pgmlang.codegen.draws import drawn
 from pgmlang.codegen.expressions import strides_of
 from pgmlang.distributions.definition import lgamma, log, total
 from pgmlang.distributions.exponential import BETA, DIRICHLET
-from pgmlang.expr.build import apply, build, constant, gather, loop_over, reduce, select
-from pgmlang.expr.build import with_variables as replaced
+from pgmlang.expr.build import (
+    apply,
+    build,
+    constant,
+    gather,
+    loop_over,
+    reduce,
+    select,
+    with_variables,
+)
 from pgmlang.expr.nodes import Expr, Stack, Switch, Symbol
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.inference.particles.layout import Belief, Layout
@@ -144,7 +152,7 @@ class Conjugate:
         valid = constant(0.5 if self.length == 1 else 1 / self.length) + constant(
             0.0 * self.variable.ids
         )
-        possible = replaced(log_weight, {self.variable.node: valid}) > -math.inf
+        possible = with_variables(log_weight, {self.variable.node: valid}) > -math.inf
         before = self._held(old)(constant(last)) if old.cells else 0.0
         return select(possible, found.offset + writer.held(normaliser) - before, -math.inf)
 

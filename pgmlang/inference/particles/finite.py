@@ -5,8 +5,16 @@ from collections.abc import Sequence
 
 from pgmlang.codegen.draws import drawn
 from pgmlang.distributions import DISTRIBUTIONS, Simple
-from pgmlang.expr.build import apply, build, constant, gather, loop_over, reduce, select
-from pgmlang.expr.build import with_variables as replaced
+from pgmlang.expr.build import (
+    apply,
+    build,
+    constant,
+    gather,
+    loop_over,
+    reduce,
+    select,
+    with_variables,
+)
 from pgmlang.expr.nodes import Expr, Symbol
 from pgmlang.inference.particles.layout import Belief, Layout
 from pgmlang.inference.particles.split import Part
@@ -53,7 +61,7 @@ def write_update(
         entry = entry * size + states[cell]
     values = {kind.nodes[n]: state_number(kind.cells[n].variable, states[n]) for n in own}
     before = writer.entry(old.rows, entry) if old.cells else constant(0.0)
-    product = before + writer.placed(replaced(log_weight, values))
+    product = before + writer.placed(with_variables(log_weight, values))
     table, terms = writer.scratch((new.count,)), writer.scratch((math.prod(rest.values()),))
     with writer.rows((loop_over(outer),)):
         with writer.rows((loop_over(inner),)):

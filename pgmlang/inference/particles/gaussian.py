@@ -12,8 +12,15 @@ from pgmlang.codegen.draws import drawn
 from pgmlang.codegen.function import NO_STREAM, drive
 from pgmlang.codegen.lanes import LANES, load, room_for, store
 from pgmlang.codegen.natives import invoke, shifted
-from pgmlang.expr.build import apply, constant, gather, loop_over, stretch, substitute
-from pgmlang.expr.build import with_variables as replaced
+from pgmlang.expr.build import (
+    apply,
+    constant,
+    gather,
+    loop_over,
+    stretch,
+    substitute,
+    with_variables,
+)
 from pgmlang.expr.derivatives import derivative
 from pgmlang.expr.nodes import Expr, Random, Symbol
 from pgmlang.inference.gaussian.step import ROUNDING, triangularise
@@ -79,7 +86,7 @@ class Kalman:
         row, noise = 0, 1 + len(lines)
         with writer.particles():
             for output in map(_output, terms):
-                mean = replaced(output.mean, symbols)
+                mean = with_variables(output.mean, symbols)
                 origin = dict.fromkeys(columns, constant(0.0))
                 _put(writer, matrix, row, 0, substitute(mean, origin))
                 for symbol, column in columns.items():

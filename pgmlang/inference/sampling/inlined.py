@@ -6,12 +6,12 @@ import numpy as np
 
 from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.build import same_number
-from pgmlang.graph.families import Definition, Family, Weight, defined_elements, restricted
+from pgmlang.graph.families import Definition, Family, Weight, defined_elements, mapped, restricted
 from pgmlang.graph.surgery import pruned
 from pgmlang.inference.problem import Problem
 from pgmlang.inference.sampling.posterior import Posterior, only, within_turns
 from pgmlang.views.conjugate.inlining import Inliner
-from pgmlang.views.density.rows import mapped, target_of
+from pgmlang.views.density.rows import target_of
 
 
 def inlined(problem: Problem) -> Posterior:

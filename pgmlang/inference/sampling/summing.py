@@ -13,6 +13,7 @@ from pgmlang.expr.build import (
     gather,
     loop_over,
     reduce,
+    replacing,
     stack,
     stretch,
     substitute,
@@ -23,7 +24,7 @@ from pgmlang.graph.dependencies import reads_of, variables_read
 from pgmlang.graph.families import Definition, Draw, Family, Weight, rows_of
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.sampling.posterior import Posterior
-from pgmlang.views.density.rows import column, replacing
+from pgmlang.views.density.rows import column
 
 _WRITTEN_OUT = 4  # states, up to which each has code of its own
 

@@ -1,43 +1,15 @@
 """Families put into the forms that compile well."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from pgmlang.base.arrays import Array, Bools
 from pgmlang.expr.affine import box_of
-from pgmlang.expr.build import constant, gather, loop_over, rebuild, substitute
+from pgmlang.expr.build import constant, gather, loop_over, substitute
 from pgmlang.expr.nodes import Clause, Constant, Data, Expr, Loop, Random, Symbol, plate_symbols
 from pgmlang.graph.dependencies import body_of, variables_read
-from pgmlang.graph.families import Definition, Draw, Family, Weight, rows_of
-
-F = TypeVar("F", bound=Family)
-
-
-def mapped(family: F, rewrite: Callable[[Expr], Expr]) -> F:
-    """The family with each expression rewritten, apart from its plate's."""
-    changes: dict[str, object] = {}
-    if not isinstance(family, Weight):
-        changes["indices"] = tuple(map(rewrite, family.indices))
-    if isinstance(family, Draw):
-        changes["law"] = family.law.rewritten(lambda argument, _: rewrite(argument))
-    else:
-        changes["value"] = rewrite(family.value)
-    return replace(family, **changes)  # type: ignore[arg-type]
-
-
-def replacing(values: Mapping[Random, Expr]) -> Callable[[Expr], Expr]:
-    """A rewrite that puts expressions in place of some variables."""
-    done: dict[Expr, Expr] = dict(values.items())
-
-    def visit(node: Expr) -> Expr:
-        if node.random and node not in done:
-            done[node] = rebuild(node, [visit(child) for child in node.children])
-        return done.get(node, node)
-
-    return visit
+from pgmlang.graph.families import Definition, Draw, F, Family, mapped, rows_of
 
 
 def column(values: Array, row: Symbol) -> Expr:

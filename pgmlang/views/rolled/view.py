@@ -15,10 +15,9 @@ from pgmlang.base.arrays import Array, Bools
 from pgmlang.expr.build import constant, gather, loop_over, rebuild, with_variables
 from pgmlang.expr.nodes import Data, Expr, Random, Symbol
 from pgmlang.graph.factor_graph import FactorGraph
-from pgmlang.graph.families import Family, Weight
+from pgmlang.graph.families import Family, Weight, mapped
 from pgmlang.graph.queries import Evidence, Target
 from pgmlang.graph.variables import Axis, Variable
-from pgmlang.views.density.rows import mapped
 from pgmlang.views.rolled.outlines import Outline
 
 T = TypeVar("T")
