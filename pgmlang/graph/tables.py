@@ -30,6 +30,12 @@ class Scopes:
         return Scopes(np.arange(len(elements) + 1) * elements.shape[1], elements.ravel())
 
     @staticmethod
+    def by_key(items: Ints, keys: Ints, count: int) -> "Scopes":
+        """For each key in `0..<count`, the items that have it, in their order."""
+        starts = starts_of(np.bincount(keys, minlength=count))
+        return Scopes(starts, items[keys.argsort(kind="stable")])
+
+    @staticmethod
     def joined(parts: Sequence["Scopes"]) -> "Scopes":
         lengths = join([part.lengths for part in parts])
         return Scopes(starts_of(lengths), join([part.elements for part in parts]))
@@ -48,6 +54,15 @@ class Scopes:
     def owners(self) -> Ints:
         """For each entry of `elements`, the list that it is in."""
         return np.arange(len(self)).repeat(self.lengths)
+
+    def places(self, element_count: int) -> "Scopes":
+        """For each element, where it stands in `elements`."""
+        starts = starts_of(np.bincount(self.elements, minlength=element_count))
+        return Scopes(starts, self.elements.argsort(kind="stable"))
+
+    def users(self, element_count: int) -> "Scopes":
+        """For each element, the lists that it is in."""
+        return Scopes.by_key(self.owners, self.elements, element_count)
 
     def take(self, chosen: Ints) -> "Scopes":
         lengths = self.start[1:][chosen] - self.start[:-1][chosen]

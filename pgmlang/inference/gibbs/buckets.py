@@ -58,18 +58,17 @@ def buckets_of(
     entries = messages.entries(sizes).astype(np.int64)
     tables = Scopes.joined([scopes, messages])
     landing = join([landing, step_of[messages.elements[messages.start[sent]]]])
-    held = join([table_of, len(scopes) + sent])[landing.argsort(kind="stable")]
-    held_start = starts_of(np.bincount(landing, minlength=len(order)))
+    held = Scopes.by_key(join([table_of, len(scopes) + sent]), landing, len(order))
     strides = strides_in(tables, sizes)
-    terms = Scopes(tables.start, np.arange(len(strides))).take(held)
+    terms = Scopes(tables.start, np.arange(len(strides))).take(held.elements)
     is_own = tables.elements[terms.elements] == order[np.sort(landing)][terms.owners]
-    own_strides = np.bincount(terms.owners, strides[terms.elements] * is_own, len(held))
+    own_strides = np.bincount(terms.owners, strides[terms.elements] * is_own, len(terms))
     ints = packed(
-        starts_of(np.bincount(block_of[order])), order, sizes, held_start, held,
+        starts_of(np.bincount(block_of[order])), order, sizes, held.start, held.elements,
         own_strides.astype(np.int64), tables.start, tables.elements, strides,
         join([value_start, stored + starts_of(entries)]),
     )  # fmt: skip
-    steps = (entries + 1.0) @ ((sizes[order] + 3) * (np.diff(held_start) + 8))
+    steps = (entries + 1.0) @ ((sizes[order] + 3) * (held.lengths + 8))
     return Buckets(ints, int(entries.sum() + sizes[order].max()), float(steps))
 
 

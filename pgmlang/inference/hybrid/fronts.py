@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints, starts_of
+from pgmlang.base.arrays import Floats, Ints
 from pgmlang.graph.tables import Scopes
 
 
@@ -45,13 +45,10 @@ def fronts_of(changed: Scopes, used: Ints, ends: Ints, shares: Floats) -> Fronts
     need(used, when)
     first, last = np.minimum(first, middle), np.maximum(last, middle)
     places = _places(first, last)
-    lists = (_by_stage(*pair, stages) for pair in ((used, when), (places, first), (places, last)))
+    lists = (
+        Scopes.by_key(*pair, stages) for pair in ((used, when), (places, first), (places, last))
+    )
     return Fronts(next(lists), next(lists), next(lists), places, int(places.max()) + 1)
-
-
-def _by_stage(items: Ints, when: Ints, stages: int) -> Scopes:
-    start = starts_of(np.bincount(when, minlength=stages))
-    return Scopes(start, items[when.argsort(kind="stable")])
 
 
 def _places(first: Ints, last: Ints) -> Ints:

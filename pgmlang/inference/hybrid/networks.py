@@ -88,8 +88,7 @@ def _groups(nodes: Nodes, free: Ints) -> tuple[Ints, float]:
     lengths = np.bincount(scopes.owners[movable], minlength=len(scopes))
     groups = Scopes(starts_of(lengths), scopes.elements[movable])
     groups = groups.take(np.flatnonzero((lengths > 0) & (lengths <= _MOST_MEMBERS)))
-    users = Scopes(starts_of(degrees), scopes.owners[scopes.elements.argsort(kind="stable")])
-    used = users.take(groups.elements)
+    used = scopes.users(len(tables.sizes)).take(groups.elements)
     pairs = np.unique(groups.owners[used.owners] * len(scopes) + used.elements)
     owners, reached = np.divmod(pairs, max(len(scopes), 1))
     ints = packed(

@@ -12,7 +12,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints, starts_of
 from pgmlang.base.kernel import kernel_with
 from pgmlang.graph.tables import Scopes
-from pgmlang.inference.messages.field import Field, entries_of, places_of
+from pgmlang.inference.messages.field import Field, entries_of
 from pgmlang.inference.messages.iteration import DOUBLE_LOOP, Settings, Solution
 from pgmlang.inference.messages.projection import (
     LOGS,
@@ -175,7 +175,7 @@ class RegionSweeper:
         """As many updates as a sweep has, each where the most change is waiting."""
         parents, count = self.graph.parents, len(self.graph.inner)
         if not self._sweeps:
-            places = places_of(parents, len(self.graph.outer))
+            places = parents.places(len(self.graph.outer))
             self._children = places.start, parents.owners[places.elements]
         visit, order = _visit.sized(self.work / 5), np.arange(count)
         if self._pending is None:

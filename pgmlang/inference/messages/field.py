@@ -7,7 +7,7 @@ import numpy as np
 
 from pgmlang.base.arrays import NO_INTS, Bools, Floats, Ints, ranges, starts_of
 from pgmlang.graph.tables import Scopes, strides_in
-from pgmlang.inference.search.propagation import Constraints, LiveStates, users_order
+from pgmlang.inference.search.propagation import Constraints, LiveStates
 
 NO_SCOPES = Scopes.singletons(NO_INTS)
 
@@ -41,7 +41,7 @@ class Field:
     @cached_property
     def uses(self) -> Scopes:
         """For each variable, its places in `scopes.elements`."""
-        return places_of(self.scopes, len(self.sizes))
+        return self.scopes.places(len(self.sizes))
 
     @property
     def distinct(self) -> tuple[Ints, Ints]:
@@ -171,14 +171,9 @@ def entries_of(scopes: Scopes, sizes: Ints) -> Ints:
     return scopes.entries(sizes).astype(np.int64)
 
 
-def places_of(scopes: Scopes, variables: int) -> Scopes:
-    """For each variable, where it stands in `scopes.elements`."""
-    return Scopes(starts_of(np.bincount(scopes.elements, minlength=variables)), users_order(scopes))
-
-
 def holders(scopes: Scopes, parts: Scopes, variables: int) -> Ints:
     """For each of `parts`, one of `scopes` that holds all its variables, or -1."""
-    places = places_of(scopes, variables).take(parts.elements)
+    places = scopes.places(variables).take(parts.elements)
     pairs = parts.owners.repeat(places.lengths) * len(scopes) + scopes.owners[places.elements]
     pairs, shared = np.unique(pairs, return_counts=True)
     part, scope = np.divmod(pairs, max(len(scopes), 1))

@@ -30,8 +30,8 @@ class Constraints:
         self.first = starts_of(sizes)
         self.scopes = scopes.take(hard)
         self.entries = int(entries[hard].sum())
-        self.watchers = self.scopes.owners[users_order(self.scopes)]
-        self.watcher_start = starts_of(np.bincount(self.scopes.elements, minlength=len(sizes)))
+        watchers = self.scopes.users(len(sizes))
+        self.watcher_start, self.watchers = watchers.start, watchers.elements
         self._value_start = value_start[hard]
         self._logs = logs
         self._deepest = int(self.scopes.lengths.max(initial=0))
@@ -74,11 +74,6 @@ def best_states(first: Ints, scores: Floats) -> Ints:
     best = np.flatnonzero(scores == peaks)
     states: Ints = best[best.searchsorted(first[:-1])] - first[:-1]
     return states
-
-
-def users_order(scopes: Scopes) -> Ints:
-    """The positions in `scopes.elements`, grouped by element."""
-    return np.argsort(scopes.elements, kind="stable")
 
 
 class LiveStates:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints, starts_of
 from pgmlang.graph.tables import Scopes, strides_in
-from pgmlang.inference.search.propagation import Constraints, LiveStates, best_states, users_order
+from pgmlang.inference.search.propagation import Constraints, LiveStates, best_states
 from pgmlang.potentials.kernels import inner_kernel, lean_kernel
 
 _CLIMBS = 10  # passes over the elements, at most
@@ -75,15 +75,15 @@ class Shifter:
         scopes, sizes = residual.scopes, residual.sizes
         self.first = starts_of(sizes)
         self.promise = np.zeros(self.first[-1])  # the bound with each slot chosen, less the bound
-        owners, uses = scopes.owners, users_order(scopes)
+        places = scopes.places(len(sizes))
+        owners, uses = scopes.owners, places.elements
         entries, strides = scopes.entries(sizes).astype(np.int64), strides_in(scopes, sizes)
         self._owners, self._strides = owners[uses], strides
         self._views = np.empty((len(uses), 3), np.int64)
         self._views[:, START] = residual.value_start[self._owners]
         self._views[:, BEFORE] = (entries[owners] // (strides * sizes[scopes.elements]))[uses]
         self._views[:, AFTER] = strides[uses]
-        users = np.bincount(scopes.elements, minlength=len(sizes))
-        self._view_start = starts_of(users)
+        self._view_start, users = places.start, places.lengths
         self._scratch = np.empty((users * sizes).max(initial=0))
         self.work_per_sweep = 2 * int(entries @ scopes.lengths) + 30 * len(uses)
 

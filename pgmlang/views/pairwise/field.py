@@ -83,12 +83,11 @@ class Couplings(Derivable):
     @cached_property
     def cliques(self) -> Cliques:
         wide, sizes = self.wide, self.edges.sizes.astype(np.int64)
-        users = starts_of(np.bincount(wide.elements, minlength=len(sizes)))
-        uses = wide.elements.argsort(kind="stable")
-        strides = strides_in(wide, sizes)
+        uses, strides = wide.places(len(sizes)), strides_in(wide, sizes)
         return Cliques(
-            wide.start, self.wide_start, wide.elements, strides, wide.owners, users, uses
-        )
+            wide.start, self.wide_start, wide.elements, strides, wide.owners,
+            uses.start, uses.elements,
+        )  # fmt: skip
 
     @cached_property
     def wide_entries(self) -> float:
