@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select
+from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select, transposed
 from pgmlang.expr.evaluate import value_of
 from pgmlang.expr.nodes import Apply, Build, Constant, Data, Expr, Gather, Symbol
 
@@ -79,7 +79,7 @@ def _normal_log_density(offset: Expr, covariance: Expr) -> Expr:
     root = apply("cholesky", covariance)
     lacking = build(size, lambda k: apply("eq", gather(root, [k, k]), 0))
     filler = build(size, lambda i: build(size, lambda j: apply("eq", i, j) * gather(lacking, [i])))
-    turned = build(size, lambda i: build(size, lambda j: gather(root, [j, i])))
+    turned = transposed(root)
     # Whatever part of the offset lies off the subspace is solved for along those axes.
     stray = lacking * apply("matmul", apply("inverse", root + filler), offset)
     variances = build(size, lambda k: gather(covariance, [k, k]))

@@ -19,12 +19,11 @@ from pgmlang.distributions.definition import (
 )
 from pgmlang.expr.build import apply, select
 from pgmlang.expr.nodes import Expr
-
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+from pgmlang.expr.operations import LOG_ROOT_TWO_PI
 
 
 def _normal(z: Expr) -> Expr:
-    return -0.5 * z**2 - _LOG_ROOT_TWO_PI
+    return -0.5 * z**2 - LOG_ROOT_TWO_PI
 
 
 def _normal_tail(z: Expr) -> Expr:

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 from pgmlang.distributions import DISTRIBUTIONS
 from pgmlang.distributions.definition import Distribution, Support, lgamma, log, total
-from pgmlang.expr.build import apply, build, gather, reduce_first_axis
+from pgmlang.expr.build import apply, build, gather, reduce_first_axis, transposed
 from pgmlang.expr.nodes import Expr
 
 Function: TypeAlias = Literal["value", "log", "log1m", "outer", "inverse", "logdet", "state"]
@@ -86,8 +86,7 @@ def _digamma(x: Expr) -> Expr:
 
 def _symmetric(matrix: Expr) -> Expr:
     """Only this part of a matrix's coefficient counts."""
-    size = matrix.shape[0]
-    return (matrix + build(size, lambda i: build(size, lambda j: gather(matrix, [j, i])))) / 2
+    return (matrix + transposed(matrix)) / 2
 
 
 def _normal_natural(mean: Expr, sd: Expr) -> Exprs:

@@ -20,7 +20,7 @@ from pgmlang.distributions.definition import (
     total,
 )
 from pgmlang.distributions.discrete import CHANCES, log_share
-from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select
+from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select, transposed
 from pgmlang.expr.nodes import Expr
 
 
@@ -64,8 +64,7 @@ def _draw_wishart(draw: Variates, df: Expr, scale: Expr) -> Expr:
 
 def outer_square(root: Expr) -> Expr:
     """A square matrix times its transpose."""
-    size = root.shape[0]
-    return apply("matmul", root, build(size, lambda i: build(size, lambda j: gather(root, [j, i]))))
+    return apply("matmul", root, transposed(root))
 
 
 _PRECISION = Alternative(DEFINITE, lambda precision: apply("inverse", precision))

@@ -377,3 +377,8 @@ def entry_of_product(product: Expr, indices: Sequence[Expr]) -> Expr:
     inner, split = Symbol("", left.shape[-1]), len(left.shape) - 1
     entry = gather(left, [*indices[:split], inner]) * gather(right, [inner, *indices[split:]])
     return reduce("sum", (loop_over(inner),), entry)
+
+
+def transposed(matrix: Expr) -> Expr:
+    rows, columns = matrix.shape
+    return build(columns, lambda i: build(rows, lambda j: gather(matrix, [j, i])))

@@ -27,9 +27,8 @@ from pgmlang.expr.nodes import (
     Switch,
     Symbol,
 )
-from pgmlang.expr.operations import OPERATIONS
+from pgmlang.expr.operations import LOG_ROOT_TWO_PI, OPERATIONS
 
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _RELATIVE_STEP = 1e-5
 
 
@@ -82,13 +81,13 @@ _PARTIALS: dict[str, tuple[Callable[..., Operand] | None, ...]] = {
     "atan2": (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
     "logit": (lambda y, p: 1.0 / (p * (1.0 - p)),),
     "logistic": (lambda y, x: y * (1.0 - y),),
-    "normal_cdf": (lambda y, x: _exp(-0.5 * x * x - _LOG_ROOT_TWO_PI),),
+    "normal_cdf": (lambda y, x: _exp(-0.5 * x * x - LOG_ROOT_TWO_PI),),
     "times": (lambda y, count, log: log, lambda y, count, log: count),
     "softplus": (lambda y, x: apply("logistic", x),),
     "log1mexp": (lambda y, x: -_exp(x - y),),
     "lgamma": (lambda y, x: apply("digamma", x),),
     "digamma": (None,),
-    "log_normal_cdf": (lambda y, x: _exp(-0.5 * x * x - _LOG_ROOT_TWO_PI - y),),
+    "log_normal_cdf": (lambda y, x: _exp(-0.5 * x * x - LOG_ROOT_TWO_PI - y),),
     "scaled_bessel": (lambda y, x: apply("scaled_bessel_1", x) - y,),
     "scaled_bessel_1": (None,),
     "lower_gamma": (None, lambda y, shape, x: _gamma_density(shape, x)),

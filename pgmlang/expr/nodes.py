@@ -319,3 +319,8 @@ def plate_expressions(plate: Plate) -> list[Expr]:
         elif isinstance(clause, Guard):
             found.append(clause.condition)
     return found
+
+
+def is_fixed(expr: Expr) -> bool:
+    """Whether it reads no variable and no free symbol, and so has one value."""
+    return not expr.random and not expr.free

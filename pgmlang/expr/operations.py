@@ -11,6 +11,7 @@ import numpy as np
 from pgmlang.base.arrays import Array, Shape
 from pgmlang.expr import matrices
 
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _FEW = 2000  # up to here, a Python loop is quicker than importing SciPy
 
 

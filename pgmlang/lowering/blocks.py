@@ -10,13 +10,12 @@ from pgmlang.base.errors import ModelError
 from pgmlang.base.source import Span
 from pgmlang.expr.build import apply, check, constant, gather
 from pgmlang.expr.evaluate import Rows, value_of
-from pgmlang.expr.nodes import Count, Data, Expr, Guard, Loop, Plate, Symbol
+from pgmlang.expr.nodes import Count, Data, Expr, Guard, Loop, Plate, Symbol, is_fixed
 from pgmlang.graph.domain import Domain
 from pgmlang.graph.variables import Axis, Variable
 from pgmlang.semantics.expressions import guard_of
 from pgmlang.semantics.lazy import Lazy
 from pgmlang.semantics.scope import Scope
-from pgmlang.semantics.static import is_fixed
 from pgmlang.semantics.values import Axes
 from pgmlang.syntax import tree
 from pgmlang.syntax.tree import record

@@ -8,7 +8,7 @@ from pgmlang.base.errors import ModelError, near_miss
 from pgmlang.distributions import DISTRIBUTIONS
 from pgmlang.expr.build import constant
 from pgmlang.expr.evaluate import value_of
-from pgmlang.expr.nodes import Clause, Constant, Guard, Loop, Plate
+from pgmlang.expr.nodes import Clause, Constant, Guard, Loop, Plate, is_fixed
 from pgmlang.graph.domain import Domain, State
 from pgmlang.graph.variables import Axis
 from pgmlang.semantics import branching, dists, indexing, operators
@@ -18,7 +18,7 @@ from pgmlang.semantics.laws import tail_probability
 from pgmlang.semantics.lazy import MAX_DEPTH, TERMS_PER_SUBMODEL, each
 from pgmlang.semantics.scope import Knowledge, Scope
 from pgmlang.semantics.series import array_of, as_array, as_scalar, as_series, as_value
-from pgmlang.semantics.static import fixed_integer, is_fixed, structural
+from pgmlang.semantics.static import fixed_integer, structural
 from pgmlang.semantics.types import (
     BUILT_IN_TYPES,
     MAX_AXES,

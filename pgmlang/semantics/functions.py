@@ -18,7 +18,7 @@ from pgmlang.expr.build import (
     stretch,
 )
 from pgmlang.expr.evaluate import value_of
-from pgmlang.expr.nodes import Constant, Expr, Reduction
+from pgmlang.expr.nodes import Constant, Expr, Reduction, is_fixed
 from pgmlang.graph.variables import Axis
 from pgmlang.semantics.labels import as_condition, as_number
 from pgmlang.semantics.operators import operate
@@ -31,7 +31,7 @@ from pgmlang.semantics.series import (
     element_by_element,
     length_of,
 )
-from pgmlang.semantics.static import as_observed, gaps_of, is_fixed
+from pgmlang.semantics.static import as_observed, gaps_of
 from pgmlang.semantics.types import axis_of
 from pgmlang.semantics.values import Meaning, Series, Value, quote, show_axes
 

@@ -26,6 +26,7 @@ from pgmlang.expr.nodes import (
     Stack,
     Switch,
     Symbol,
+    is_fixed,
     plate_symbols,
     variables_in,
 )
@@ -34,10 +35,6 @@ from pgmlang.semantics.scope import Knowledge
 
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
-
-
-def is_fixed(expr: Expr) -> bool:
-    return not expr.random and not expr.free
 
 
 def fixed_integer(expr: Expr) -> int | None:

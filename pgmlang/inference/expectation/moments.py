@@ -3,7 +3,6 @@
 All is in standard units: the normal has mean 0 and variance 1.
 """
 
-import math
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -11,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints
-from pgmlang.expr.operations import OPERATIONS
+from pgmlang.expr.operations import LOG_ROOT_TWO_PI, OPERATIONS
 
 # Takes rows, and points as [row, point]; gives the log weight at each point.
 LogWeight = Callable[[Ints, Floats], Floats]
 _Pairs = tuple[tuple[int, int], ...]  # the orders of a coarse rule and of a fine one
 
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _log_cdf = OPERATIONS["log_normal_cdf"].compute
 _FAR_TAIL = -30.0
 _HERMITE_PAIRS = (3, 5), (10, 14), (28, 36)
@@ -54,7 +52,7 @@ def stepped(edge: Floats, below: Floats, above: Floats) -> Moments:
 
 def _beyond(edge: Floats) -> Moments:
     log_mass = _log_cdf(-edge)
-    mean = np.exp(-edge * edge / 2 - _LOG_ROOT_TWO_PI - log_mass)
+    mean = np.exp(-edge * edge / 2 - LOG_ROOT_TWO_PI - log_mass)
     variance = 1 - mean * (mean - edge)
     if (far := -edge < _FAR_TAIL).any():  # there the difference loses its digits
         small = edge[far] ** -2.0
@@ -153,4 +151,4 @@ def _by_panels(weight: LogWeight, landmarks: Floats) -> Floats:
     middle = np.bincount(owners, shares * mean, count)
     spread = np.bincount(owners, shares * (variance + (mean - middle[owners]) ** 2), count)
     lost = ~np.isfinite(settled) | (np.abs(middle) > _EDGES[-1] / 2)
-    return np.stack([settled - _LOG_ROOT_TWO_PI, *np.where(lost, np.nan, [middle, spread])])
+    return np.stack([settled - LOG_ROOT_TWO_PI, *np.where(lost, np.nan, [middle, spread])])

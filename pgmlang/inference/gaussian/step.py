@@ -16,10 +16,10 @@ import numpy as np
 from pgmlang.base.arrays import Floats
 from pgmlang.base.kernel import kernel_with
 from pgmlang.codegen.rows import multiply, reflect_below
+from pgmlang.expr.operations import LOG_ROOT_TWO_PI
 
 ROUNDING = 1e-14  # the share of a row's spread that may be left by cancellation alone
 AGREEMENT = 1e-7  # how closely a reading with no noise must match, relative to its size
-LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 # For kernels that make no array, and so need count no references.
 in_place = kernel_with(_nrt=False, fastmath={"contract"})

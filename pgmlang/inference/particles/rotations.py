@@ -10,7 +10,8 @@ from pgmlang.base.arrays import Floats, Ints
 from pgmlang.base.kernel import kernel_with
 from pgmlang.codegen.elementary import log
 from pgmlang.codegen.lanes import LANES, filled, load, square_root, store, where_at_most
-from pgmlang.inference.gaussian.step import AGREEMENT, LOG_ROOT_TWO_PI, ROUNDING
+from pgmlang.expr.operations import LOG_ROOT_TWO_PI
+from pgmlang.inference.gaussian.step import AGREEMENT, ROUNDING
 
 _LEAST_SQUARE = 1e-290
 _inlined = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)

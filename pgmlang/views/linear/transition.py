@@ -13,7 +13,7 @@ from pgmlang.base.errors import DataError
 from pgmlang.expr.affine import box_of
 from pgmlang.expr.build import constant, gather
 from pgmlang.expr.evaluate import DTYPES, Rows, value_of
-from pgmlang.expr.nodes import Expr, Gather, Random, Symbol
+from pgmlang.expr.nodes import Expr, Gather, Random, Symbol, is_fixed
 from pgmlang.graph.families import Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.potentials.gaussian import root_of
@@ -122,7 +122,7 @@ class Transition:
         """A square with a fixed positive weight is a noisy reading of 0."""
         for part in form.products:
             scale = part.coefficient
-            fixed = not part.plate and _is_fixed(scale)
+            fixed = not part.plate and is_fixed(scale)
             if part.left is not part.right or not fixed or not value_of(scale) < 0:
                 raise NotLinear("a weight is not a sum of squares")
             variance = -0.5 / float(value_of(scale))
@@ -231,14 +231,10 @@ class Transition:
         return total
 
 
-def _is_fixed(node: Expr) -> bool:
-    return not (node.free or node.random)
-
-
 def _cells_read(draw: _Draw) -> set[int]:
     """All that its statement reads, unless its mean says just which."""
     elements = [term.element for term in draw.mean.terms]
-    if not all(map(_is_fixed, elements)):
+    if not all(map(is_fixed, elements)):
         return {node.first for node, _ in draw.term.reads}
     return {int(value_of(element)) for element in elements}
 
@@ -246,10 +242,10 @@ def _cells_read(draw: _Draw) -> set[int]:
 def _solved_for(draw: _Draw, cell: Random) -> tuple[_Draw, float] | None:
     """A reading of 0 as a draw of one of its cells, and the log of the change of scale."""
     terms = draw.mean.terms
-    own = [t for t in terms if not _is_fixed(t.element) or value_of(t.element) == cell.first]
+    own = [t for t in terms if not is_fixed(t.element) or value_of(t.element) == cell.first]
     if draw.targets != [READS_ZERO] or len(own) != 1 or own[0].plate:
         return None
-    if not (_is_fixed(own[0].element) and _is_fixed(own[0].coefficient)):
+    if not (is_fixed(own[0].element) and is_fixed(own[0].coefficient)):
         return None
     if not (slope := float(value_of(own[0].coefficient))):
         return None
