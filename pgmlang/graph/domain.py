@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from pgmlang.base.arrays import Array, Floats
+from pgmlang.base.errors import listing
 from pgmlang.expr.evaluate import DTYPES
 from pgmlang.expr.nodes import Kind
 
@@ -70,7 +71,19 @@ BOOL = Domain("bool", (False, True))
 INT = Domain("int")
 REAL = Domain("real")
 
+# The ends of each continuous scalar type.
+ENDS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "probability": (0.0, 1.0)}
+
 
 def spell(state: State) -> str:
     """A state as the language writes it, without quotes."""
     return str(state).lower() if isinstance(state, bool) else str(state)
+
+
+def show_domain(domain: Domain) -> str:
+    """A type as the language writes it."""
+    if isinstance(domain.states, range):
+        return f"{domain.states.start}..{domain.states.stop - 1}"
+    if domain.kind in ("labels", "integers"):
+        return f"{{{listing([spell(state) for state in domain.states])}}}"
+    return domain.kind

@@ -12,7 +12,7 @@ from pgmlang.expr.nodes import Constant, Data, Expr, Plate
 from pgmlang.formats.data import Request, number_of
 from pgmlang.formats.data.numerals import BadCell
 from pgmlang.formats.data.values import numbers_of
-from pgmlang.graph.domain import Domain
+from pgmlang.graph.domain import Domain, show_domain
 from pgmlang.graph.families import Weight
 from pgmlang.graph.queries import Evidence, Setting, Target
 from pgmlang.graph.variables import Axis
@@ -27,7 +27,7 @@ from pgmlang.semantics.operators import compare
 from pgmlang.semantics.scope import Scope
 from pgmlang.semantics.series import array_of, as_scalar, as_value
 from pgmlang.semantics.static import as_observed, gaps_of, over_cells
-from pgmlang.semantics.values import Value, fit_axes, quote, show_axes, show_domain
+from pgmlang.semantics.values import Value, fit_axes, quote, show_axes
 from pgmlang.syntax import tree
 
 

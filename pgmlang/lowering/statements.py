@@ -4,6 +4,7 @@ from pgmlang.base.errors import Error, ModelError
 from pgmlang.base.source import Span
 from pgmlang.expr.build import apply, gather, stretch
 from pgmlang.expr.nodes import Count, Expr, Plate, plate_expressions
+from pgmlang.graph.domain import show_domain
 from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.lowering.blocks import Block, Line
@@ -17,7 +18,7 @@ from pgmlang.semantics.labels import as_condition, as_number, numbers_in
 from pgmlang.semantics.laws import bounds_of, confined, law_for, narrowed
 from pgmlang.semantics.series import as_scalar, as_value
 from pgmlang.semantics.static import Bounder, Bounds
-from pgmlang.semantics.values import Value, fit_axes, quote, show_domain
+from pgmlang.semantics.values import Value, fit_axes, quote
 from pgmlang.syntax import tree
 
 _REDUCTIONS = {"factor": "prod", "energy": "sum", "require": "all"}

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import islice
 
-from pgmlang.base.errors import listing
 from pgmlang.graph.answers import Answer
-from pgmlang.graph.domain import Domain, spell
+from pgmlang.graph.domain import show_domain
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.report.fields import fields_of
 from pgmlang.report.terminal import footer_lines, shown_value
@@ -62,16 +61,9 @@ def model_html(graph: FactorGraph, queries: Sequence[str]) -> str:
         (
             v.name + (f"[{', '.join(a.name or str(a.size) for a in v.axes)}]" if v.axes else ""),
             v.role,
-            _type(v.domain),
+            show_domain(v.domain),
         )
         for v in graph.variables
         if v.top_level
     )
     return table(graph.name, rows, [f"query {text}" for text in queries])
-
-
-def _type(domain: Domain) -> str:
-    if isinstance(domain.states, range):
-        return f"{domain.states.start}..{domain.states.stop - 1}"
-    listed = domain.finite and domain.kind != "bool"
-    return f"{{{listing([spell(state) for state in domain.states])}}}" if listed else domain.kind

@@ -11,21 +11,14 @@ from pgmlang.base.source import Span
 from pgmlang.expr.build import apply, check, constant, gather, switch
 from pgmlang.expr.evaluate import value_of
 from pgmlang.expr.nodes import Build, Expr, Gather, is_fixed
-from pgmlang.graph.domain import BOOL, State, spell
+from pgmlang.graph.domain import BOOL, State, show_domain, spell
 from pgmlang.semantics.dists import Chosen, Dist, as_dist, chosen
 from pgmlang.semantics.labels import as_integer, not_a_state, unify
 from pgmlang.semantics.lazy import each
 from pgmlang.semantics.scope import Knowledge
 from pgmlang.semantics.series import element_by_element
 from pgmlang.semantics.static import UNBOUNDED, Bounder
-from pgmlang.semantics.values import (
-    Meaning,
-    Value,
-    common_axes,
-    for_each_element,
-    quote,
-    show_domain,
-)
+from pgmlang.semantics.values import Meaning, Value, common_axes, for_each_element, quote
 
 MAX_CASES = 1 << 24
 _NESTED_BRANCHES = 4  # a longer chain is split in halves, to keep the expression shallow

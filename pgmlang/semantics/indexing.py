@@ -6,19 +6,13 @@ from pgmlang.base.errors import ModelError
 from pgmlang.base.source import Span
 from pgmlang.expr.build import apply, check, constant, gather, loop_over
 from pgmlang.expr.nodes import Constant, Expr, Plate, Site, Symbol
+from pgmlang.graph.domain import show_domain
 from pgmlang.graph.variables import Axis
 from pgmlang.semantics.labels import as_integer, as_number, numbers_in, position_in
 from pgmlang.semantics.scope import Knowledge
 from pgmlang.semantics.series import as_array, as_series, counting, item_at, length_of, settled
 from pgmlang.semantics.static import fixed_difference, fixed_integer, structural
-from pgmlang.semantics.values import (
-    Meaning,
-    Series,
-    Value,
-    common_axes,
-    quote,
-    show_domain,
-)
+from pgmlang.semantics.values import Meaning, Series, Value, common_axes, quote
 from pgmlang.syntax.tree import record
 
 

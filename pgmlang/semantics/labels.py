@@ -8,9 +8,9 @@ from pgmlang.base.errors import Error, ModelError, near_miss, raise_all
 from pgmlang.base.source import Span
 from pgmlang.expr.build import apply, constant, gather, same_number
 from pgmlang.expr.nodes import Constant, Expr
-from pgmlang.graph.domain import Domain, spell
+from pgmlang.graph.domain import Domain, show_domain, spell
 from pgmlang.semantics.scope import Scope
-from pgmlang.semantics.values import Value, Word, for_each_element, quote, show_domain
+from pgmlang.semantics.values import Value, Word, for_each_element, quote
 
 _ZERO = constant(0)
 

@@ -19,14 +19,14 @@ from pgmlang.distributions import (
 )
 from pgmlang.expr.build import apply, as_expr, build, check, constant, gather, stack
 from pgmlang.expr.nodes import Constant, Expr
-from pgmlang.graph.domain import BOOL, INT, REAL, Domain, State, spell
+from pgmlang.graph.domain import BOOL, INT, REAL, Domain, State, show_domain, spell
 from pgmlang.graph.variables import MAX_ELEMENTS
 from pgmlang.semantics.dists import Chosen, Cut, Dist, Standard, Tabled
 from pgmlang.semantics.labels import not_a_state
 from pgmlang.semantics.lazy import each
 from pgmlang.semantics.static import Bounder, Bounds, domain_bounds, hull
 from pgmlang.semantics.types import integer_domain
-from pgmlang.semantics.values import for_each_element, quote, show_domain
+from pgmlang.semantics.values import for_each_element, quote
 
 
 def _leaves(dist: Dist) -> Iterator[Dist]:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from pgmlang.base.errors import ModelError, listing
+from pgmlang.base.errors import ModelError
 from pgmlang.base.source import Span
 from pgmlang.expr.build import build, gather
 from pgmlang.expr.nodes import Expr, Plate, Symbol
-from pgmlang.graph.domain import Domain, spell
+from pgmlang.graph.domain import Domain, show_domain
 from pgmlang.graph.variables import Axis
 from pgmlang.syntax import tree
 from pgmlang.syntax.tree import record
@@ -118,14 +118,6 @@ def quote(span: Span) -> str:
 def show_axes(axes: Axes) -> str:
     sizes = (f"{axis.name} = {axis.size}" if axis.name else str(axis.size) for axis in axes)
     return f"the shape [{', '.join(sizes)}]" if axes else "no axes"
-
-
-def show_domain(domain: Domain) -> str:
-    if isinstance(domain.states, range):
-        return f"{domain.states.start}..{domain.states.stop - 1}"
-    if domain.kind in ("labels", "integers"):
-        return f"{{{listing([spell(state) for state in domain.states])}}}"
-    return domain.kind
 
 
 def plain_axes(shape: Sequence[int]) -> Axes:

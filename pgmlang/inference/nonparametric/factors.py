@@ -11,13 +11,13 @@ from pgmlang.expr.build import gather
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Data, Expr, Random, Symbol, plate_symbols
 from pgmlang.graph.dependencies import reads_of
+from pgmlang.graph.domain import ENDS
 from pgmlang.graph.families import Definition, Draw, Weight, rows_of
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.views.conjugate.reading import Indices, with_reads
 
 MOST_COORDINATES = 4
-_BOUNDS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "probability": (0.0, 1.0)}
 _POINTS_AT_ONCE = 1 << 17
 
 
@@ -64,7 +64,7 @@ class Node:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return _BOUNDS[self.variable.domain.kind]
+        return ENDS[self.variable.domain.kind]
 
 
 @dataclass(eq=False)
@@ -82,7 +82,7 @@ class Network:
         self.graph = graph = posterior.graph
         unknown = graph.variables_among(np.flatnonzero(posterior.free))
         for variable in unknown:
-            if variable.domain.kind not in _BOUNDS:
+            if variable.domain.kind not in ENDS:
                 raise NotApplicable(f"{variable.name} is not made of continuous numbers")
         families = [family for family in graph.families if not isinstance(family, Definition)]
         ranks = {variable.node: _rank(variable, families) for variable in unknown}

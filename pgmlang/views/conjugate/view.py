@@ -20,6 +20,7 @@ from pgmlang.expr.build import apply, as_expr, build, constant, gather, loop_ove
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Apply, Constant, Expr, Plate, Random, Symbol, nodes_of
 from pgmlang.graph.dependencies import reads_of
+from pgmlang.graph.domain import ENDS
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Weight
 from pgmlang.graph.variables import Variable
@@ -39,7 +40,7 @@ from pgmlang.views.conjugate.singular import is_singular
 
 Statement = Draw | Weight
 _MOST_PLACES = 12
-_ENDS: dict[str, Range] = {"positive": (0, math.inf), "probability": (0, 1), "simplex": (0, 1)}
+_ENDS = ENDS | {"simplex": ENDS["probability"]}
 _SUPPORTS: dict[Range, Support] = {
     (-math.inf, math.inf): "real",
     (0, math.inf): "positive",
@@ -173,8 +174,8 @@ class ConjugateView:
         """The least and the greatest that an element can be."""
         if variable.domain.finite:
             return variable.domain.numbers[0], variable.domain.numbers[-1]
-        low, high = _ENDS.get(variable.domain.kind, (-math.inf, math.inf))
-        ranges = set(map(_ends_of, self._draws[variable]))
+        low, high = _ENDS.get(variable.domain.kind, ENDS["real"])
+        ranges = set(map(_constant_ends, self._draws[variable]))
         if (
             len(ranges) == 1
             and self._has_laws(variable)
@@ -230,13 +231,13 @@ class ConjugateView:
                 yield Term(statement, plate, factor.statistic, factor.indices, coefficient)
 
 
-def _ends_of(draw: Draw) -> Range:
+def _constant_ends(draw: Draw) -> Range:
     law = draw.law
     if isinstance(law, Simple) and not law.distribution.rank:
         low, high = map(as_expr, law.distribution.bounds(*law.canonical))
         if isinstance(low, Constant) and isinstance(high, Constant):
             return float(low.value), float(high.value)
-    return _ENDS.get(law.support, (-math.inf, math.inf))
+    return _ENDS.get(law.support, ENDS["real"])
 
 
 def paired(first: Factor, second: Factor, axes: int) -> tuple[Expr, Factor]:

@@ -10,9 +10,9 @@ from pgmlang.distributions.definition import Parameter, lgamma, log, total
 from pgmlang.distributions.multivariate import outer_square
 from pgmlang.expr.build import apply, as_expr, build, constant, gather, select
 from pgmlang.expr.nodes import Expr, Operand
+from pgmlang.graph.domain import ENDS
 
 _LOCATED = ("Normal", "Cauchy", "Laplace", "StudentT", "LogNormal", "LogitNormal")
-_ENDS = {"positive": (0.0, math.inf), "probability": (0.0, 1.0)}
 _LINKS = {"positive": ("log", "exp"), "probability": ("logit", "logistic")}  # and their inverses
 
 _NORMAL = DISTRIBUTIONS["Normal"]
@@ -50,7 +50,7 @@ def ends_of(support: str, law: Law | None = None) -> tuple[Expr, Expr]:
     """The ends of a scalar's range."""
     low: Operand
     high: Operand
-    low, high = _ENDS.get(support, (-math.inf, math.inf))
+    low, high = ENDS.get(support, ENDS["real"])
     if isinstance(law, Simple):
         low, high = (law.distribution.turn or law.distribution.bounds)(*law.canonical)
     elif isinstance(law, Truncated):
