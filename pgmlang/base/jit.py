@@ -100,3 +100,11 @@ def _dispatcher(kernel: Kernel[P, R], compiler: type) -> Callable[P, R]:
     with contextlib.suppress(RuntimeError, OSError):  # raised when no folder can be written
         dispatcher._cache = MachineCode(copy)
     return cast(Callable[P, R], dispatcher)
+
+
+def address_for(kernel: Kernel[..., Any], signature: Any) -> int:
+    """Of the kernel's machine code for one signature, which other compiled code may then call."""
+    dispatcher: Any = compile_kernel(kernel)
+    dispatcher.compile(signature)
+    made = dispatcher.overloads[signature.args]
+    return int(made.library.get_pointer_to_function(made.fndesc.llvm_func_name))

@@ -57,13 +57,9 @@ class Function:
 
 def address_of(function: Kernel[..., float]) -> int:
     """Of the machine code for a kernel that takes what a generated function does."""
-    from pgmlang.base.jit import compile_kernel
+    from pgmlang.base.jit import address_for
 
-    dispatcher: Any = compile_kernel(function)
-    signature = native_signature()
-    dispatcher.compile(signature)
-    made = dispatcher.overloads[signature.args]
-    return int(made.library.get_pointer_to_function(made.fndesc.llvm_func_name))
+    return address_for(function, native_signature())
 
 
 def drive(driver: Kernel[..., R], work: float, *arguments: Any) -> R:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -120,19 +121,11 @@ def _move_signature() -> Any:
     return float64(*own, float64[::1], uint64[::1], boolean)
 
 
-_addresses: dict[Kernel[..., float], int] = {}
-
-
+@cache
 def _address(kernel: Kernel[..., float]) -> int:
-    if kernel not in _addresses:
-        from pgmlang.base.jit import compile_kernel
+    from pgmlang.base.jit import address_for
 
-        dispatcher: Any = compile_kernel(kernel)
-        signature = _move_signature()
-        dispatcher.compile(signature)
-        made = dispatcher.overloads[signature.args]
-        _addresses[kernel] = made.library.get_pointer_to_function(made.fndesc.llvm_func_name)
-    return _addresses[kernel]
+    return address_for(kernel, _move_signature())
 
 
 def _words(context: Any, builder: Any, kind: Any, table: Any, row: Any, width: int) -> list[Any]:
