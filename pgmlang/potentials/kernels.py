@@ -11,6 +11,8 @@ from pgmlang.base.kernel import kernel_with
 lean_kernel = kernel_with(_nrt=False)
 # Those that only other kernels call need no way in from Python.
 inner_kernel = kernel_with(_nrt=False, no_cpython_wrapper=True)
+# A call would copy every array of a tuple it is given, which costs more than most bodies do.
+inlined_kernel = kernel_with(_nrt=False, no_cpython_wrapper=True, forceinline=True)
 # Reordering a sum lets it use vector instructions. Infinities still behave.
 vector_kernel = kernel_with(
     _nrt=False, no_cpython_wrapper=True, fastmath={"reassoc", "contract", "nnan", "nsz"}

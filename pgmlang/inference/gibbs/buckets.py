@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.base.arrays import Array, Floats, Ints, join, starts_of
-from pgmlang.base.kernel import kernel_with
 from pgmlang.codegen.elementary import exp
 from pgmlang.codegen.variates import categorical
 from pgmlang.graph.tables import Scopes, strides_in
 from pgmlang.inference.gibbs.packing import packed, part
 from pgmlang.inference.sampling.blocks import move_kernel
+from pgmlang.potentials.kernels import inlined_kernel
 from pgmlang.structure import EliminationTree, find_tree
 
 
@@ -146,10 +146,7 @@ def sum_buckets(
     return log_weight
 
 
-_inlined = kernel_with(no_cpython_wrapper=True, _nrt=False, forceinline=True)
-
-
-@_inlined
+@inlined_kernel
 def _first_entry(ints: Ints, positions: Floats, table: int) -> int:
     scope_start, members, strides = part(ints, 6), part(ints, 7), part(ints, 8)
     at: int = part(ints, 9)[table]
@@ -158,7 +155,7 @@ def _first_entry(ints: Ints, positions: Floats, table: int) -> int:
     return at
 
 
-@_inlined
+@inlined_kernel
 def _weigh(
     ints: Ints, logs: Floats, positions: Floats, step: int, weights: Floats
 ) -> tuple[float, float]:
@@ -174,7 +171,7 @@ def _weigh(
     return exponentiate(weights, size)
 
 
-@_inlined
+@inlined_kernel
 def _advance(ints: Ints, positions: Floats, message: int) -> None:
     """A separator's positions count like an odometer, and end where they began."""
     sizes, scope_start, members = part(ints, 2), part(ints, 6), part(ints, 7)

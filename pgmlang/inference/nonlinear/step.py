@@ -15,19 +15,18 @@ from pgmlang.base.kernel import kernel, kernel_with
 from pgmlang.codegen.natives import invoke
 from pgmlang.inference.gaussian.smoother import keep
 from pgmlang.inference.gaussian.step import ROUNDING, condition, correct, take_belief, triangularise
+from pgmlang.potentials.kernels import inlined_kernel
 
 READINGS = -1  # the function's index for the readings; 2s is stage s, and 2s + 1 its means alone
 STAGE_FIELDS = 8
 
-_inlined = kernel_with(no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
-
-@_inlined
+@inlined_kernel
 def _nearest_turn(angle: float) -> float:
     return float(angle - 2 * np.pi * np.floor(angle / (2 * np.pi) + 0.5))
 
 
-@_inlined
+@inlined_kernel
 def _move(source: Floats, line: int, target: Floats, place: int, used: int) -> None:
     """Copy the first `used` numbers of a line, and clear the rest of its new place."""
     for column in range(target.shape[1]):
@@ -139,7 +138,7 @@ def advance(
     return len(frames), total
 
 
-@_inlined
+@inlined_kernel
 def _lay_out(
     joint: Floats,
     point: Floats,
@@ -169,7 +168,7 @@ def _lay_out(
             values[at] = centre[at] + _nearest_turn(result[at] - centre[at])
 
 
-@_inlined
+@inlined_kernel
 def _sample(
     function: Any,
     stages: Ints,

@@ -14,7 +14,7 @@ from pgmlang.inference.context import Context
 from pgmlang.inference.optimisation.moves import spread_of
 from pgmlang.inference.optimisation.progress import Best, Job
 from pgmlang.inference.optimisation.sweep import combine, settle
-from pgmlang.potentials.kernels import as_int, inner_kernel, lean_kernel
+from pgmlang.potentials.kernels import as_int, inlined_kernel, inner_kernel, lean_kernel
 from pgmlang.views.pairwise.field import (
     Arcs,
     Cliques,
@@ -24,7 +24,6 @@ from pgmlang.views.pairwise.field import (
     arc_table,
     capped,
     finite_range,
-    inlined_kernel,
 )
 
 _SECONDS_PER_STEP = 1.2e-9

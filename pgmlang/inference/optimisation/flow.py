@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from pgmlang.base.arrays import Floats, Ints
 from pgmlang.inference.context import Context
-from pgmlang.potentials.kernels import as_int, lean_kernel
-from pgmlang.views.pairwise.field import Arcs, Indices, inlined_kernel
+from pgmlang.potentials.kernels import as_int, inlined_kernel, lean_kernel
+from pgmlang.views.pairwise.field import Arcs, Indices
 
 Flows = NDArray[np.float32]  # any flow is a valid start, so rounding it does no harm
 

@@ -6,7 +6,7 @@ from pgmlang.base.arrays import Bools, Floats
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context
 from pgmlang.inference.optimisation.progress import Best, Job
-from pgmlang.potentials.kernels import as_int, lean_kernel
+from pgmlang.potentials.kernels import as_int, inlined_kernel, lean_kernel
 from pgmlang.views.pairwise.field import (
     Arcs,
     Cliques,
@@ -15,7 +15,6 @@ from pgmlang.views.pairwise.field import (
     Indices,
     arc_table,
     clique_entry,
-    inlined_kernel,
 )
 
 SECONDS_PER_STEP = 2e-9

@@ -30,10 +30,10 @@ from pgmlang.inference.particles.rotations import step_together
 from pgmlang.inference.particles.slices import law_of
 from pgmlang.inference.particles.split import Part, touched
 from pgmlang.inference.particles.writing import ParticleWriter
+from pgmlang.potentials.kernels import inner_kernel
 from pgmlang.views.chain import Slice, Term
 
 _GLANCE = 64  # particles that are compared in one row before the next
-_plain = kernel_with(_nrt=False, no_cpython_wrapper=True)
 
 
 def write_draw(writer: ParticleWriter, belief: Belief) -> None:
@@ -126,7 +126,7 @@ def _put(writer: ParticleWriter, matrix: Random, row: int, column: int, value: E
         writer.assign(gather(matrix, [row + down, column + across]), entry)
 
 
-@_plain
+@inner_kernel
 def _compose(result: Floats, old: int, lines: Floats) -> None:
     """Put each line in terms of 1, the old cells and the noises alone."""
     width, noises = len(lines) + lines.shape[1] - old, lines.shape[1] - 1 - old
@@ -143,7 +143,7 @@ def _compose(result: Floats, old: int, lines: Floats) -> None:
                 lines[line, column] += slope * lines[earlier, column]
 
 
-@_plain
+@inner_kernel
 def _arrange(
     lines: Floats, old: int, last: Ints, places: Ints, frame: Floats, noise: Floats
 ) -> None:
@@ -158,7 +158,7 @@ def _arrange(
     triangularise(noise, noises, ROUNDING)
 
 
-@_plain
+@inner_kernel
 def _end_of_run(numbers: Floats, read: Ints, start: int, count: int) -> int:
     """The first particle after `start` that differs from it in the rows that are `read`."""
     for first in range(start + 1, count, _GLANCE):
@@ -173,7 +173,7 @@ def _end_of_run(numbers: Floats, read: Ints, start: int, count: int) -> int:
     return count
 
 
-@_plain
+@inner_kernel
 def _set_lane(lines: Floats, last: Ints, noise: Floats, maps: Floats, lane: np.uint64) -> None:
     slopes = np.uint64(maps.shape[1] - len(maps))
     for row in range(np.uint64(len(maps))):

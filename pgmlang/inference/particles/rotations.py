@@ -12,9 +12,9 @@ from pgmlang.codegen.elementary import log
 from pgmlang.codegen.lanes import LANES, filled, load, square_root, store, where_at_most
 from pgmlang.expr.operations import LOG_ROOT_TWO_PI
 from pgmlang.inference.gaussian.step import AGREEMENT, ROUNDING
+from pgmlang.potentials.kernels import inlined_kernel
 
 _LEAST_SQUARE = 1e-290
-_inlined = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
 @kernel_with(_nrt=False, no_cpython_wrapper=True)
@@ -87,7 +87,7 @@ def step_together(
     store(numbers, (weight_row, first), logs)
 
 
-@_inlined
+@inlined_kernel
 def _load_on_root(
     maps: Floats, row: int, numbers: Floats, root_first: int, first: int, room: Floats
 ) -> None:
@@ -102,7 +102,7 @@ def _load_on_root(
         store(room, (rows, column, 0), total)
 
 
-@_inlined
+@inlined_kernel
 def _choose_rotations(maps: Floats, row: int, room: Floats) -> None:
     """Those that fold a row's loadings into its own noise, and the scale that this then has.
 
@@ -127,7 +127,7 @@ def _choose_rotations(maps: Floats, row: int, room: Floats) -> None:
     store(room, (row, 2 * old + 1, 0), scale)
 
 
-@_inlined
+@inlined_kernel
 def _take_logs(room: Floats, row: int, column: int) -> None:
     for lane in range(LANES):
         room[np.uint64(row), np.uint64(column), lane] = log(

@@ -11,15 +11,12 @@ from numpy.typing import NDArray
 from pgmlang.base.arrays import NO_INTS, Array, Floats, Ints, join, ranges, starts_of
 from pgmlang.base.derived import Derivable
 from pgmlang.base.errors import NotApplicable
-from pgmlang.base.kernel import kernel_with
 from pgmlang.graph.tables import Scopes, Tables, strides_in
-from pgmlang.potentials.kernels import as_int, lean_kernel
+from pgmlang.potentials.kernels import as_int, inlined_kernel, lean_kernel
 
 # Half the memory of `Ints`, and kernels need not test them for a negative position.
 Indices: TypeAlias = NDArray[np.uint32]
 
-# A call would copy every array of a tuple such as `Edges`, which costs more than most bodies do.
-inlined_kernel = kernel_with(_nrt=False, no_cpython_wrapper=True, forceinline=True)
 
 _MOST_PADDING = 1 << 24
 _MOST_MERGED = 1 << 24

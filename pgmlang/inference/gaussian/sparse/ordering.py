@@ -8,15 +8,15 @@ neighbours. Nodes that have come to have the same list merge into one, whose wei
 import numpy as np
 
 from pgmlang.base.arrays import Ints
-from pgmlang.base.kernel import kernel, kernel_with
+from pgmlang.base.kernel import kernel
 from pgmlang.base.sparse import Sparse
+from pgmlang.potentials.kernels import inner_kernel
 
 # The fields of a node. A clique's WEIGHT is minus that of its members, and a dead node's is 0.
 # OUTSIDE is the weight of a clique's members that are not in the newest one, or a node's hash.
 START, LENGTH, CLIQUES, WEIGHT, DEGREE, SEEN, OUTSIDE, NEXT = range(8)
 PREVIOUS, FOLLOWER, LAST_FOLLOWER, SAME_HASH = range(4)
 _NARROWEST = 24  # grid that is better dissected
-_inner = kernel_with(no_cpython_wrapper=True, _nrt=False)
 
 
 def elimination_order(matrix: Sparse) -> Ints:
@@ -112,7 +112,7 @@ def _eliminate(
     progress[0], progress[1], progress[2] = done, used, stamp
 
 
-@_inner
+@inner_kernel
 def _enqueue(nodes: Ints, links: Ints, by_degree: Ints, node: int, degree: int) -> None:
     head = by_degree[degree]
     nodes[node, DEGREE], nodes[node, NEXT], links[node, PREVIOUS] = degree, head, -1
@@ -121,7 +121,7 @@ def _enqueue(nodes: Ints, links: Ints, by_degree: Ints, node: int, degree: int) 
     by_degree[degree] = node
 
 
-@_inner
+@inner_kernel
 def _dequeue(nodes: Ints, links: Ints, by_degree: Ints, node: int) -> None:
     before, after = links[node, PREVIOUS], nodes[node, NEXT]
     if after >= 0:
@@ -132,7 +132,7 @@ def _dequeue(nodes: Ints, links: Ints, by_degree: Ints, node: int) -> None:
         by_degree[nodes[node, DEGREE]] = after
 
 
-@_inner
+@inner_kernel
 def _absorb(nodes: Ints, links: Ints, leader: int, node: int) -> None:
     """`node` will be eliminated straight after `leader`."""
     links[links[leader, LAST_FOLLOWER], FOLLOWER] = node
@@ -140,7 +140,7 @@ def _absorb(nodes: Ints, links: Ints, leader: int, node: int) -> None:
     nodes[node, WEIGHT] = 0
 
 
-@_inner
+@inner_kernel
 def _form_clique(
     nodes: Ints, links: Ints, lists: Ints, by_degree: Ints, pivot: int, used: int, stamp: int
 ) -> int:
@@ -163,7 +163,7 @@ def _form_clique(
     return used
 
 
-@_inner
+@inner_kernel
 def _prune_lists(
     nodes: Ints,
     links: Ints,
@@ -210,7 +210,7 @@ def _prune_lists(
         links[node, SAME_HASH], by_hash[slot] = by_hash[slot], node
 
 
-@_inner
+@inner_kernel
 def _merge_twins(
     nodes: Ints, links: Ints, lists: Ints, by_hash: Ints, first: int, stop: int, stamp: int
 ) -> int:
