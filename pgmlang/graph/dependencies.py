@@ -22,7 +22,7 @@ from pgmlang.expr.nodes import (
     Switch,
     Symbol,
 )
-from pgmlang.graph.families import Definition, Draw, Family, defined_elements, rows_of
+from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements, rows_of
 
 
 def body_of(family: Family) -> Expr:
@@ -48,6 +48,12 @@ def reads_of(root: Expr) -> Iterator[tuple[Random, tuple[Expr, ...]]]:
 
 def variables_read(root: Expr) -> list[Random]:
     return list(dict.fromkeys(variable for variable, _ in reads_of(root)))
+
+
+def variables_touched(family: Family) -> list[Random]:
+    """What the family defines, if anything, and then what it reads."""
+    defined = [] if isinstance(family, Weight) else [family.variable.node]
+    return defined + variables_read(body_of(family))
 
 
 class Dependencies:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Ints, join
+from pgmlang.base.digraph import reached
 from pgmlang.base.errors import DataError, Error, ModelError, blaming
 from pgmlang.graph.dependencies import Dependencies, body_of, variables_read
 from pgmlang.graph.factor_graph import FactorGraph
@@ -57,14 +58,13 @@ def unaffected(graph: FactorGraph, broken: set[Variable]) -> FactorGraph | None:
     for family in (*graph.families, *graph.evidence.weights):
         for node in variables_read(body_of(family)):
             readers[node].append(family)
-    lost, pending = set(broken), list(broken)
-    while pending:
-        for family in readers[pending.pop().node]:
-            if isinstance(family, Weight):
-                return None
-            if family.variable not in lost:
-                lost.add(family.variable)
-                pending.append(family.variable)
+
+    def defined_from(variable: Variable) -> list[Variable]:
+        return [f.variable for f in readers[variable.node] if not isinstance(f, Weight)]
+
+    lost = set(reached(broken, defined_from))
+    if any(isinstance(family, Weight) for variable in lost for family in readers[variable.node]):
+        return None
     kept = (f for f in graph.families if isinstance(f, Weight) or f.variable not in lost)
     return replace(graph, families=tuple(kept))
 

@@ -13,8 +13,7 @@ import numpy as np
 from pgmlang.base.arrays import Floats, Ints, join
 from pgmlang.expr.nodes import Random
 from pgmlang.graph.answers import Answer, worst_quality
-from pgmlang.graph.dependencies import body_of, variables_read
-from pgmlang.graph.families import Family, Weight
+from pgmlang.graph.dependencies import variables_read, variables_touched
 from pgmlang.graph.queries import Evidence, Query, Targets
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.algorithm import Estimate
@@ -42,7 +41,7 @@ def split(problem: Problem) -> list[Problem]:
         return node
 
     query = problem.query
-    touched = [_variables_of(family) for family in graph.families]
+    touched = [variables_touched(family) for family in graph.families]
     together = variables_read(query.expression) if query.expression else []
     if query.question == "joint":
         together = [target.variable.node for target in problem.targets]
@@ -74,11 +73,6 @@ def split(problem: Problem) -> list[Problem]:
         own_graph = replace(graph, families=families, dropped=~inside & ~problem.observed)
         parts.append(Problem(own_graph, own, targets, problem.given, problem.runs))
     return parts
-
-
-def _variables_of(family: Family) -> list[Random]:
-    defined = [] if isinstance(family, Weight) else [family.variable.node]
-    return defined + variables_read(body_of(family))
 
 
 class Together(Step):

@@ -42,7 +42,7 @@ from pgmlang.expr.nodes import (
     Symbol,
     plate_symbols,
 )
-from pgmlang.graph.dependencies import body_of, variables_read
+from pgmlang.graph.dependencies import variables_read, variables_touched
 from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.views.conjugate.inlining import Inliner
@@ -77,8 +77,7 @@ def downstream(families: Sequence[Family], nodes: Collection[Random]) -> set[Ran
 
 
 def reads_any(family: Family, nodes: Collection[Random]) -> bool:
-    own = [] if isinstance(family, Weight) else [family.variable.node]
-    return any(node in nodes for node in own + variables_read(body_of(family)))
+    return any(node in nodes for node in variables_touched(family))
 
 
 @dataclass

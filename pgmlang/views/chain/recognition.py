@@ -1,11 +1,12 @@
 """Decides whether a graph is a chain, and what part each variable plays in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats
+from pgmlang.base.digraph import reached
 from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.nodes import Constant, Count, Random
 from pgmlang.graph.factor_graph import FactorGraph
@@ -227,13 +228,13 @@ def _needed(graph: FactorGraph, wanted: set[Variable]) -> tuple[list[Term], dict
             span = slice(variable.first, variable.first + variable.size)
             if graph.dropped is None or not graph.dropped[span].all():
                 wanted.add(variable)
-    pending: list[Variable | None] = [None, *wanted]
     terms: dict[Family, Term] = {}
-    while pending:
-        for family in families.get(pending.pop(), ()):
+
+    def touched(variable: Variable | None) -> Iterator[Variable | None]:
+        for family in families.get(variable, ()):
             terms[family] = Term.of(family)
-            fresh = {by_node[node] for node, _ in terms[family].touches} - wanted
-            wanted |= fresh
-            pending += fresh
+            yield from (by_node[node] for node, _ in terms[family].touches)
+
+    wanted |= {variable for variable in reached([None, *wanted], touched) if variable is not None}
     ordered = [terms[family] for group in families.values() for family in group if family in terms]
     return ordered, {variable.node: variable for variable in graph.variables if variable in wanted}
