@@ -7,7 +7,7 @@ import numpy as np
 
 from pgmlang.base.arrays import Floats
 from pgmlang.inference.particles.weights import Weights
-from pgmlang.inference.sampling.modes import Modes, log_volumes, root_of
+from pgmlang.inference.sampling.modes import Modes, lifted_root, log_volumes
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Mixture:
             mean, covariance = moments(points, weights)
             centres[number] += worth / (worth + size) * (mean - centres[number])
             old = roots[number] @ roots[number].T
-            roots[number] = root_of(old + worth / (worth + 5 * size) * (covariance - old))
+            roots[number] = lifted_root(old + worth / (worth + 5 * size) * (covariance - old))
         shares = 0.9 * owned.sum(axis=1) / owned.sum() + 0.1 / len(owned)
         return Mixture(shares, centres, roots)
 
@@ -70,7 +70,7 @@ class Mixture:
         """The centre and the root of one Gaussian that covers all the components."""
         centre, between = moments(self.centres, self.shares)
         within = np.tensordot(self.shares, self.roots @ self.roots.mT, 1)
-        return centre, root_of(within + between)
+        return centre, lifted_root(within + between)
 
 
 def moments(points: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -13,7 +13,7 @@ from pgmlang.codegen.variates import normal, streams, uniform
 from pgmlang.inference.context import Context
 from pgmlang.inference.particles.mixture import moments
 from pgmlang.inference.particles.weights import Weights, resampled
-from pgmlang.inference.sampling.modes import root_of
+from pgmlang.inference.sampling.modes import lifted_root
 
 _KEPT_SHARE = 0.8  # of the effective size, at each rise of the power
 _MOST_RUNGS = 400
@@ -59,7 +59,7 @@ class Ladder:
                 spread = moments(points, np.exp(logs - logs.max()))[1]
                 trust = count / (count + 2 * size)
                 spread = trust * spread + (1 - trust) * rung.root @ rung.root.T
-                self.rungs.append(Rung(power, root_of(spread), rung.step))
+                self.rungs.append(Rung(power, lifted_root(spread), rung.step))
             rung, points = self.rungs[number], points[resampled(logs, count, generator)]
             for _ in range(_MOVES + tuning):
                 gaps, accepted = self._move(points, rung, 1, generator)
@@ -96,7 +96,7 @@ def tuned(
             break
         before = log_evidence
         centre, spread = moments(points, np.ones(count))
-        root = root_of(spread + np.diag(spread.diagonal()) * len(centre) / count / 10)
+        root = lifted_root(spread + np.diag(spread.diagonal()) * len(centre) / count / 10)
     return ladder
 
 

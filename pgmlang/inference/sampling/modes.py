@@ -36,8 +36,7 @@ class Mode:
 
 
 class Modes:
-    """It writes each start over the beginning of `state`. Time allowing, it makes at least `fewest`
-    climbs."""
+    """Found by at least `fewest` climbs, time allowing. Each start is written over `state`."""
 
     def __init__(
         self,
@@ -108,7 +107,7 @@ class Modes:
             steps = scales / 10
         values, axes = np.linalg.eigh(scales[:, None] * (curvature + curvature.T) / 2 * scales)
         spread = scales[:, None] * axes / np.sqrt(np.where(values > 1e-9, values, 1.0))
-        return root_of(spread @ spread.T)
+        return lifted_root(spread @ spread.T)
 
 
 def whole_gradient(posterior: Posterior) -> Gradient:
@@ -138,7 +137,8 @@ def _is_near(mode: Mode, point: Floats) -> bool:
     return bool(np.linalg.norm(np.linalg.solve(mode.root, gap)) <= _SAME_MODE)
 
 
-def root_of(covariance: Floats) -> Floats:
+def lifted_root(covariance: Floats) -> Floats:
+    """A lower root that can always be inverted, since the diagonal is first raised a little."""
     lifted = covariance + np.diag(1e-12 * covariance.diagonal() + 1e-300)
     return np.asarray(np.linalg.cholesky(lifted), np.float64)
 
