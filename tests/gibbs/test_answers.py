@@ -7,19 +7,12 @@ import pytest
 from scipy import stats
 
 import pgmlang
-from pgmlang.base.kernel import policy
 
 
 def assert_mean(answer, name, truth):
     found = answer[name]
     error = np.asarray(found.sd) / np.sqrt(answer.diagnostics["ess_bulk"])
     assert (np.abs(found.mean - np.asarray(truth)) <= 4 * error + 1e-9).all()
-
-
-@pytest.fixture
-def interpreted(monkeypatch):
-    """Small models take less time so than to compile."""
-    monkeypatch.setattr(policy, "mode", "interpreted")
 
 
 def test_a_long_gaussian_chain_with_gaps_and_evidence():

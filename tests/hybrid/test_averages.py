@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 import pgmlang
-from pgmlang.base.kernel import policy
+
+pytestmark = pytest.mark.usefixtures("interpreted")
 
 # Nothing is left to sample, so every average is exact.
 GAUSSIAN = """
@@ -26,11 +27,6 @@ z[0] ~ Categorical([0.2, 0.3, 0.5])
 for t in 1..<T { z[t] ~ Categorical(if z[t - 1] == 1 then [0.8, 0.2, 0] else [0.1, 0.3, 0.6]) }
 y ~ Normal(gap * z, 1)
 """
-
-
-@pytest.fixture(autouse=True)
-def interpreted(monkeypatch):
-    monkeypatch.setattr(policy, "mode", "interpreted")
 
 
 def ask(text, question, data=None, options="", seed=1, draws=400):

@@ -11,11 +11,7 @@ from pgmlang.base.errors import Error, NotConverged
 from pgmlang.base.kernel import policy
 from pgmlang.inference.hybrid.gradients import CollapsedNuts
 
-
-@pytest.fixture(autouse=True)
-def interpreted(monkeypatch):
-    """Small models take less time so than to compile."""
-    monkeypatch.setattr(policy, "mode", "interpreted")
+pytestmark = pytest.mark.usefixtures("interpreted")
 
 
 def ask(text, data, question, using="collapsed_gibbs(draws = 1600, warmup = 20)"):

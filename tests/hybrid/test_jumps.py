@@ -10,7 +10,9 @@ from scipy import special, stats
 import pgmlang
 from pgmlang.base.errors import Error
 from pgmlang.inference.hybrid import driven, fitted, networks
-from tests.hybrid.test_collapsed import ask, assert_close, interpreted  # noqa: F401
+from tests.hybrid.test_collapsed import ask, assert_close
+
+pytestmark = pytest.mark.usefixtures("interpreted")
 
 MODES = """
 data report[N]: real

@@ -1,3 +1,6 @@
-from tests.codegen.conftest import compiled, interpreted_unless_asked, mode
+import pytest
 
-__all__ = ["compiled", "interpreted_unless_asked", "mode"]
+
+@pytest.fixture(autouse=True)
+def interpreted_unless_asked(interpreted):
+    pass

@@ -1,3 +1,0 @@
-from tests.exact.conftest import compiled, mode
-
-__all__ = ["compiled", "mode"]
