@@ -76,3 +76,20 @@ def test_a_switch_that_a_singular_draw_fixes_is_not_collapsed():
     text = "on ~ Bernoulli(0.5)\nv ~ MvNormal([1.0 * on, 0], [[1, 1], [1, 1]])\ny ~ Normal(v[0], 1)"
     with pytest.raises(pgmlang.NotApplicable):
         pgmlang.loads(text).query("marginal(on) given y = 1", using="collapsed_gibbs")
+
+
+def test_an_integer_computed_from_switches_lists_its_values():
+    model = pgmlang.loads("""
+    var on[2]: bool ~ Bernoulli(0.5)
+    level ~ Normal(0, 0.6)
+    data y: real = 1.5
+    y ~ Normal(level + sum(on), 0.8)
+    twice = 2 * sum(on)
+    """)
+    weights = np.array([1, 2, 1]) * np.exp(-((1.5 - np.arange(3)) ** 2) / 2)
+    weights /= weights.sum()
+    found = model.query("marginal(twice, level)")["twice"]
+    assert list(found.states) == [0, 2, 4]
+    assert found.probs == pytest.approx(weights)
+    joint = model.query("joint(twice, on[0])").joint
+    assert joint.probs == pytest.approx(weights[:, None] * [[1, 0], [0.5, 0.5], [0, 1]])

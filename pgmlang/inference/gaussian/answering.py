@@ -17,6 +17,8 @@ from pgmlang.inference.gaussian.posterior import Beliefs, Improper, Posterior
 from pgmlang.inference.gaussian.summaries import (
     drawn_marginal,
     finite_marginal,
+    has_states,
+    listed,
     mixture_marginal,
     plain,
 )
@@ -115,7 +117,7 @@ class Answering:
 
         def summary(target: Target) -> Marginal:
             own = means[:, target.elements]
-            if target.variable.domain.finite:
+            if has_states(target.variable):
                 return finite_marginal(target, weights, own)
             spreads = variances[:, target.elements], covariances.get(target)
             return mixture_marginal(target.axes, weights, own, *spreads)
@@ -126,9 +128,9 @@ class Answering:
         graph = self.problem.graph
         elements = np.array(list(dict.fromkeys(self.problem.targets.elements.tolist())), np.int64)
         names = [graph.element_name(element) for element in elements.tolist()]
-        if not self.problem.targets.untyped:
+        if all(has_states(target.variable) for target in self.problem.targets):
             weights, (values,) = self._gathered(lambda batch: [batch.numbers[:, elements]])
-            domains = [graph.variable_of(element).domain for element in elements.tolist()]
+            domains = list(map(listed, map(graph.variable_of, elements.tolist()), values.T))
             probs = np.zeros([len(domain.states) for domain in domains])
             cells = (d.numbers.searchsorted(own) for d, own in zip(domains, values.T, strict=True))
             np.add.at(probs, tuple(cells), weights)

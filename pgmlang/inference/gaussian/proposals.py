@@ -18,6 +18,7 @@ from pgmlang.inference.gaussian.iterated import IteratedPosterior
 from pgmlang.inference.gaussian.network import MOST_SETTINGS, Network, has_gaussians, network_of
 from pgmlang.inference.gaussian.posterior import FEW_SOLVES, Beliefs, posterior_of
 from pgmlang.inference.gaussian.propagation import LoopyBeliefs, has_loops
+from pgmlang.inference.gaussian.summaries import has_states
 from pgmlang.inference.gaussian.system import System
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.views.linear.forms import NotLinear
@@ -243,7 +244,7 @@ def _objection(network: Network) -> str | None:
     elements = problem.targets.elements
     if network.settings > MOST_SETTINGS:
         return f"its {len(network.switches):,} switches have too many settings to list"
-    if question == "joint" and 0 < len(problem.targets.untyped) < len(problem.targets):
+    if question == "joint" and len({has_states(t.variable) for t in problem.targets}) > 1:
         return "a joint is of finite variables or of real ones, not of both"
     if question == "map" and network.gaussian[elements].any():
         summed = network.switches[~np.isin(network.switches, elements, kind="table")]

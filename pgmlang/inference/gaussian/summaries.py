@@ -8,8 +8,9 @@ import numpy as np
 from pgmlang.base.arrays import Array, Floats
 from pgmlang.expr.operations import OPERATIONS
 from pgmlang.graph.answers import Marginal
+from pgmlang.graph.domain import Domain
 from pgmlang.graph.queries import Target
-from pgmlang.graph.variables import Axis
+from pgmlang.graph.variables import Axis, Variable
 
 _TAIL = 1.959963984540054
 _STANDARD_QUANTILES = {"0.025": -_TAIL, "0.5": 0.0, "0.975": _TAIL}
@@ -104,9 +105,24 @@ def _standard_quantile(
     return point
 
 
+def has_states(variable: Variable) -> bool:
+    """An integer here is computed from switches, so it has few values though it has no type."""
+    return variable.domain.finite or (variable.role, variable.domain.kind) == (
+        "deterministic",
+        "int",
+    )
+
+
+def listed(variable: Variable, numbers: Floats) -> Domain:
+    """Its type or, for a computed integer, the values that it takes."""
+    if variable.domain.finite:
+        return variable.domain
+    return Domain("integers", tuple(np.unique(numbers).astype(np.int64).tolist()))
+
+
 def finite_marginal(target: Target, weights: Floats, numbers: Floats) -> Marginal:
     """From each component's value. `weights` are as for `mixture_marginal`."""
-    domain = target.variable.domain
+    domain = listed(target.variable, numbers)
     weights = weights.reshape(weights.shape + (1,) * (numbers.ndim - weights.ndim))
     probs = [(weights * (numbers == number)).sum(axis=0) for number in domain.numbers]
     return Marginal(target.axes, domain.states, np.stack(probs, axis=-1))
@@ -114,7 +130,7 @@ def finite_marginal(target: Target, weights: Floats, numbers: Floats) -> Margina
 
 def drawn_marginal(target: Target, numbers: Floats) -> Marginal:
     """Draws, with their frequencies or moments."""
-    if target.variable.domain.finite:
+    if has_states(target.variable):
         marginal = finite_marginal(target, np.full(len(numbers), 1 / len(numbers)), numbers)
     else:
         moments = plain(numbers.mean(axis=0)), plain(numbers.std(axis=0))
