@@ -24,6 +24,14 @@ def reached(roots: Iterable[Node], successors: Callable[[Node], Iterable[Node]])
                 pending.append(successor)
 
 
+def leader_of(leaders: dict[Node, Node], node: Node) -> Node:
+    """The node that stands for a node's set, which is its own leader. It shortens the way there."""
+    while leaders[node] != node:
+        leaders[node] = leaders[leaders[node]]
+        node = leaders[node]
+    return node
+
+
 class Digraph:
     """Nodes `0..<count`, with an edge from each of `sources` to its match in `targets`."""
 

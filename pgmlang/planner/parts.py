@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.arrays import Floats, Ints, join
+from pgmlang.base.digraph import leader_of
 from pgmlang.expr.nodes import Random
 from pgmlang.graph.answers import Answer, worst_quality
 from pgmlang.graph.dependencies import variables_read, variables_touched
@@ -33,13 +34,7 @@ def split(problem: Problem) -> list[Problem]:
     leader = {
         variable.node: variable.node for variable in graph.variables_among(unknown.nonzero()[0])
     }
-
-    def part_of(node: Random) -> Random:
-        while leader[node] is not node:
-            leader[node] = leader[leader[node]]
-            node = leader[node]
-        return node
-
+    part_of = partial(leader_of, leader)
     query = problem.query
     touched = [variables_touched(family) for family in graph.families]
     together = variables_read(query.expression) if query.expression else []

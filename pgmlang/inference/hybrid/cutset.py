@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.arrays import Array, Bools, Floats, Ints, ranges, starts_of
+from pgmlang.base.digraph import leader_of
 from pgmlang.base.errors import OptionError, listing
 from pgmlang.graph.tables import Scopes, Tables
 from pgmlang.inference.algorithm import Request
@@ -118,21 +119,11 @@ def _summarise(
 
 def _forest(scopes: Scopes, free: Bools) -> Bools:
     """Free nodes that close no loop among the factors, taking those in the fewest first."""
-    order = scopes.elements.argsort(kind="stable")
-    degrees = np.bincount(scopes.elements, minlength=len(free))
-    factors_of = np.split(scopes.owners[order], degrees.cumsum()[:-1])
-    parent, kept = list(range(len(scopes))), np.zeros_like(free)
-
-    def root(factor: int) -> int:
-        while parent[factor] != factor:
-            parent[factor] = parent[parent[factor]]
-            factor = parent[factor]
-        return factor
-
-    for node in degrees.argsort(kind="stable").tolist():
-        roots = list(map(root, factors_of[node].tolist()))
-        if free[node] and len(set(roots)) == len(roots):
+    factors_of, kept = scopes.users(len(free)), np.zeros_like(free)
+    leaders = {factor: factor for factor in range(len(scopes))}
+    for node in factors_of.lengths.argsort(kind="stable").tolist():
+        trees = [leader_of(leaders, factor) for factor in factors_of[node].tolist()]
+        if free[node] and len(set(trees)) == len(trees):
             kept[node] = True
-            for other in roots:
-                parent[other] = roots[0]
+            leaders.update((tree, trees[0]) for tree in trees)
     return kept
