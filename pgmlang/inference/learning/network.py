@@ -154,7 +154,8 @@ class NetworkEStep(EStep):
         if not self._pseudo_counts:  # a variable with nothing seen below it only echoes its start
             scopes = self.tables.scopes
             to_parents = Digraph(len(scopes), scopes.owners, scopes.elements)
-            counts *= to_parents.reachable((self._states >= 0).any(axis=0)).repeat(self._entries)
+            seen = np.asarray((self._states >= 0).any(axis=0))
+            counts *= to_parents.reachable(seen).repeat(self._entries)
         for places in self.places.values():
             unreached = places[counts[places].sum(axis=1) == 0]
             old = np.exp(self.tables.logs[unreached])

@@ -24,12 +24,12 @@ def runaways(objective: Objective, trail: Trail, context: Context) -> list[Varia
     Along a ridge of equally good fits, both ways are level; at a peak, neither is.
     """
     parameters, stepped = objective.m_step.parameters, objective.m_step.stepped
-    free = parameters.flat(
-        {
-            p: np.isinf(parameters.ends[p]).all(axis=0) * float(p in stepped and kind == "real")
-            for p, kind in parameters.kinds.items()
-        }
-    )
+
+    def is_free(param: Variable) -> Floats:
+        endless = np.isinf(parameters.ends[param]).all(axis=0)
+        return np.asarray(endless * float(param in stepped and parameters.kinds[param] == "real"))
+
+    free = parameters.flat({param: is_free(param) for param in parameters.kinds})
     if not free.any() or (objective.thresholds and objective.thresholds.params):
         return []
 

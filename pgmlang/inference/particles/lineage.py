@@ -68,7 +68,7 @@ class Lineage(NamedTuple):
         )
 
 
-def _squares(numbers: Floats) -> float:
+def _squares(numbers: Array) -> float:
     return float(np.square(numbers).sum())
 
 
