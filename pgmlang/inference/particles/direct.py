@@ -99,6 +99,9 @@ class Ancestral(WeightedStep):
         return self._functions[key]
 
     def run(self, numbers: Floats, context: Context) -> Answer:
+        return self.answer(self.source(numbers), context)
+
+    def source(self, numbers: Floats) -> Source:
         known = self.problem.numbers(numbers)
         function, start = self._function(self._unknown & np.isnan(known)), self._view.state(known)
         # The view takes a deterministic value as observed only if every row observes it.
@@ -115,7 +118,7 @@ class Ancestral(WeightedStep):
             agrees = (recorded[:, len(watched) :] == known[checked]).all(axis=1)
             return np.where(agrees, logs, -np.inf), recorded[:, : len(watched)]
 
-        return self.answer(source, context)
+        return source
 
 
 @kernel

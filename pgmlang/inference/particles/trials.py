@@ -24,7 +24,13 @@ def has_room(step: WeightedStep, memory: int) -> bool:
     return len(step.readout.watch.room(memory)[0]) == len(step.watched)
 
 
-def on_trial(step: WeightedStep, source: Source, most_draws: int, context: Context) -> Answer:
+def on_trial(
+    step: WeightedStep,
+    source: Source,
+    most_draws: int,
+    context: Context,
+    least_log_total: float = -math.inf,
+) -> Answer:
     """Raises `GivesWay` as soon as it seems that `most_draws` would not be worth enough."""
     tally, weights, goal, numbers = step.new_tally(context), Weights(), _PILOT, count()
     assert tally and step.readout
@@ -36,6 +42,8 @@ def on_trial(step: WeightedStep, source: Source, most_draws: int, context: Conte
             weights.join(Weights.of(logs))
             tally.add(recorded, logs)
         shortfall = _AIMED_SIZE / weights.size if weights.size else math.inf
+        if weights.size:
+            shortfall = max(shortfall, math.exp(min(least_log_total - weights.log_total, 50)))
         if shortfall <= 1:
             errors = _errors(summary := Summary([tally]))
             if (shortfall := ENOUGH_SIZE / errors["ess"]) <= 1:
