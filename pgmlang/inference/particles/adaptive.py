@@ -62,7 +62,7 @@ class Adaptive(WeightedStep):
         return Starts(self.problem.derived(Posterior.of))
 
     def run(self, numbers: Floats, context: Context) -> Answer:
-        start = self._starts.given(self.problem.numbers(numbers), context)
+        start = self._starts.for_climbs(self.problem.numbers(numbers), context)
         generator = context.generator(3)
         state, gradient = start(generator), self.gradient
         modes = Modes(gradient, state.copy(), partial(start, generator), _STARTS, context)

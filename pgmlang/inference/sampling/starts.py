@@ -16,6 +16,7 @@ from pgmlang.graph.families import Draw, Family, Weight, defined_elements, restr
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context
 from pgmlang.inference.sampling.chains import Start
+from pgmlang.inference.sampling.conflict import data_gradient, leaning
 from pgmlang.inference.sampling.posterior import (
     Posterior,
     elements_defined,
@@ -26,6 +27,7 @@ from pgmlang.inference.sampling.posterior import (
 from pgmlang.inference.sampling.prediction import raise_fault
 from pgmlang.inference.sampling.repair import Repair
 from pgmlang.views.density.coordinates import RANKS
+from pgmlang.views.density.gradient import Gradient
 from pgmlang.views.density.view import DensityView
 
 _SCALED = ("Normal", "Cauchy", "Laplace", "StudentT", "HalfNormal", "HalfCauchy")
@@ -53,6 +55,15 @@ class Starts:
     @cached_property
     def _repair(self) -> Repair:
         return Repair(self.posterior)
+
+    @cached_property
+    def _data_gradient(self) -> Gradient | None:
+        return data_gradient(self.posterior)
+
+    def for_climbs(self, numbers: Floats, context: Context) -> Start:
+        """As `given`, for a search for modes."""
+        start, gradient = self.given(numbers, context), self._data_gradient
+        return leaning(start, gradient) if gradient else start
 
     def given(self, numbers: Floats, context: Context) -> Start:
         """For one run, with each observed element's number."""

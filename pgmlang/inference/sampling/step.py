@@ -126,7 +126,8 @@ class ChainStep(Step):
         start = sampler.starts.given(known, context)
         blocks, found = sampler.blocks, dict[str, int]()
         if surveyor := sampler.surveyor:
-            better, leaps, found = surveyed(surveyor, sampler.starts.given(known, context), context)
+            anywhere = sampler.starts.for_climbs(known, context)
+            better, leaps, found = surveyed(surveyor, anywhere, context)
             start, blocks = better or start, [*leaps, *blocks]
         outcome = run_chains(blocks, start, self.readout.watch, self.options, context)
         answer = self.readout.answer(outcome.summary, context.generator())

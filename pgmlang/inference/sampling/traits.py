@@ -1,10 +1,12 @@
 """Sorts a posterior's elements by what their updates must allow for."""
 
+import numpy as np
+
 from pgmlang.base.arrays import Bools
 from pgmlang.distributions.laws import Law, Simple, Truncated
 from pgmlang.expr.nodes import Apply, Expr, Random, random_nodes_of
 from pgmlang.graph.dependencies import variables_read
-from pgmlang.graph.families import Definition, Draw, Family, Weight
+from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements
 from pgmlang.inference.sampling.posterior import Posterior, elements_defined, fragments
 from pgmlang.views.density.coordinates import RANKS
 
@@ -47,9 +49,9 @@ def smooth_elements(posterior: Posterior) -> Bools:
 
 def may_have_modes(posterior: Posterior) -> bool:
     """Whether anything could part the posterior: an unknown label, a heavy tail about an unknown
-    centre, or a function of real unknowns that takes a value twice."""
+    centre or against data, or a function of real unknowns that takes a value twice."""
     graph = posterior.graph
-    if (posterior.free & ~posterior.continuous).any():
+    if (posterior.free & ~posterior.continuous).any() or contested(posterior).any():
         return True
     signed = posterior.continuous & graph.elements_where(lambda v: v.domain.kind == "real")
     folded: list[Expr] = []
@@ -70,6 +72,28 @@ def may_have_modes(posterior: Posterior) -> bool:
             elif node.name == "pow" and (behind(posterior, [node]) & signed).any():
                 return True
     return bool((behind(posterior, folded) & posterior.continuous).any())
+
+
+def readings_of(posterior: Posterior) -> list[Draw]:
+    draws = (family for family in posterior.graph.families if isinstance(family, Draw))
+    return [draw for draw in draws if posterior.observed[defined_elements(draw)].any()]
+
+
+def contested(posterior: Posterior) -> Bools:
+    """The unknowns that place readings, if a heavy tail could let priors and data disagree."""
+    read: list[Expr] = []
+    spreads: list[Expr] = []
+    for draw in (readings := readings_of(posterior)):
+        read += _written(draw)
+        spreads += [] if draw.law.discrete else _written(draw)[-1:]
+    placing = posterior.continuous & scalars(posterior)
+    placing &= behind(posterior, read) & ~behind(posterior, spreads)
+    for draw in (family for family in posterior.graph.families if isinstance(family, Draw)):
+        is_skewed = isinstance(draw.law, Simple) and draw.law.distribution.name == "LogNormal"
+        is_placed = placing[defined_elements(draw)].any()
+        if (is_placed and is_skewed) or (_is_heavy(draw.law) and (is_placed or draw in readings)):
+            return placing
+    return np.zeros_like(placing)
 
 
 def _is_heavy(law: Law) -> bool:
