@@ -79,3 +79,12 @@ def test_no_swap_improves_an_image_although_quiet_patches_were_skipped(seed):
         gain, inner = free * (cost[:, alpha] - cost[:, beta]), ends[free[ends].all(axis=1)]
         score = gain @ goes - 8 * np.count_nonzero(goes[inner[:, 0]] != goes[inner[:, 1]])
         assert score == greatest_score(gain, inner, np.full(inner.shape, 8))
+
+
+def test_a_huge_cost_one_way_leaves_the_small_one_the_other_way():
+    random, ends = np.random.default_rng(3), grid_ends((20, 21))
+    gain, capacity = random.integers(-9, 10, 420), random.integers(0, 6, (len(ends), 2)) * 1.0
+    capacity[::7, 0] = capacity[3::7, 1] = 1e18
+    model = pgmlang.loads(NETWORK, {"gain": gain, "ends": ends, "capacity": capacity})
+    answer = model.query("map() using graph_cut")
+    assert answer.log_score == greatest_score(gain, ends, capacity)

@@ -10,7 +10,7 @@ import numpy as np
 from pgmlang.base.arrays import Bools, Floats
 from pgmlang.inference.context import Context
 from pgmlang.inference.optimisation.diffusion import Diffusion, Residual
-from pgmlang.inference.optimisation.flow import SOURCE, Network, even_split, finish_cut, network_on
+from pgmlang.inference.optimisation.flow import SOURCE, Network, finish_cut, network_on
 from pgmlang.potentials.kernels import lean_kernel
 from pgmlang.views.pairwise.field import Arcs, Edges, Indices, linked
 
@@ -108,12 +108,13 @@ def _pose(unary: Floats, edges: Edges, stay: Indices, go: Indices, residual: Res
         first_goes = weight * edges.costs[going + stay[second]]
         second_goes = weight * edges.costs[staying + go[second]]
         both = weight * edges.costs[going + go[second]]
-        total = max((first_goes - neither) + (second_goes - both), 0.0)
-        forward = even_split(neither, first_goes, both, total)
-        residual.forward[edge], residual.backward[edge] = forward, total - forward
-        if neither != both or forward != first_goes - both:
-            residual.excess[first] += neither + (forward - first_goes)
-            residual.excess[second] += (first_goes - forward) - both
+        # Neither capacity is found from the other, since a huge one would round a small one away.
+        level = min(max((neither + both) / 2, neither + (both - second_goes)), first_goes)
+        residual.forward[edge] = first_goes - level
+        residual.backward[edge] = max((second_goes - both) + (level - neither), 0.0)
+        if level != neither or level != both:
+            residual.excess[first] += neither - level
+            residual.excess[second] += level - both
 
 
 @lean_kernel
