@@ -117,3 +117,31 @@ def test_even_weights_are_not_trusted_where_a_spike_could_hide(text):
 def test_a_fault_in_a_prediction_is_not_weighed_away():
     with pytest.raises(ModelError, match="sd"):
         ask("m ~ Normal(1, 1); data y: real = 1; y ~ Cauchy(m, 1); x ~ Normal(0, m)")
+
+
+WIDE = np.linspace(-400, 11_000, 1_140_001)
+CONFLICTS = {
+    "a narrow mode at the data": (
+        "x ~ Normal(0, 1); data y[4]: real = [8, 8.02, 7.98, 8]; y ~ StudentT(3, x, 0.05)",
+        lambda x: NORMAL(x) + stats.t.logpdf([[8], [8.02], [7.98], [8]], 3, x, 0.05).sum(axis=0),
+    ),
+    "a mode at each": (
+        "x ~ StudentT(4, 0, 1); data y: real = 200; y ~ StudentT(4, x, 1)",
+        lambda x: stats.t.logpdf(x, 4) + stats.t.logpdf(200, 4, x),
+    ),
+    "a prior in the wrong unit": (
+        "x ~ StudentT(30, 0, 1); data y: real = 10000; y ~ Normal(x, 200)",
+        lambda x: stats.t.logpdf(x, 30) + NORMAL(10_000, x, 200),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CONFLICTS)
+def test_data_far_from_a_prior_are_found_under_heavy_tails(case):
+    text, density = CONFLICTS[case]
+    logs = density(WIDE)
+    check(ask(text), logs, WIDE)
+    answer = ask(text, "evidence()")
+    error = answer.diagnostics["log_evidence_error"]
+    assert answer.log_evidence == pytest.approx(logsumexp(logs) + np.log(0.01), abs=4.5 * error)
+    assert density(ask(text, "map()")["x"]) >= logs.max() - 1e-6

@@ -76,7 +76,7 @@ class _Climbs(Step):
         return np.flatnonzero(self.problem.core[1])
 
     def run(self, numbers: Floats, context: Context) -> Answer:
-        start = self.starts.given(self.problem.numbers(numbers), context)
+        start = self.starts.for_climbs(self.problem.numbers(numbers), context)
         peaks: list[tuple[float, str, Floats]] = []
         try:
             for number in range(self.restarts + 1):

@@ -18,7 +18,8 @@ from pgmlang.inference.sampling.posterior import Posterior
 from pgmlang.inference.sampling.traits import contested, readings_of
 from pgmlang.views.density.gradient import Gradient
 
-_EVERY, _WHOLE = 4, 2  # one start in so many leans to the data, and the first few do so wholly
+_EVERY = 4  # one start in so many leans to the data
+_SHIFTS = 0, 10, -10  # of the first few, which lean wholly; so outlying readings are reached too
 _MOST_MOVED = 200
 
 
@@ -45,11 +46,12 @@ def leaning(start: Start, gradient: Gradient) -> Start:
         if next(numbers) % _EVERY:
             return state
         trial, position = state.copy(), gradient.position_of(state)
-        if len(peaks) < _WHOLE:
+        if len(peaks) < len(_SHIFTS):
+            position += _SHIFTS[len(peaks)] * (1 + np.abs(position))
             position = _climbed(gradient, trial, position)
             peaks.append(position)
         else:
-            peak = peaks[generator.integers(_WHOLE)]
+            peak = peaks[generator.integers(len(peaks))]
             position = np.where(generator.random(len(peak)) < 0.5, peak, position)
         return trial if gradient.at(trial, position)[0] > -np.inf else state
 
@@ -65,4 +67,6 @@ def _climbed(gradient: Gradient, state: Floats, position: Floats) -> Floats:
 
     with np.errstate(all="ignore"):
         limits: Any = {"maxiter": 200, "gtol": 1e-10}
-        return np.asarray(minimize(downhill, position, jac=True, method="L-BFGS-B", options=limits).x)
+        return np.asarray(
+            minimize(downhill, position, jac=True, method="L-BFGS-B", options=limits).x
+        )
