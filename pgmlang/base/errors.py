@@ -24,6 +24,11 @@ class Error(Exception):
         """Each separate fault that this error reports."""
         return (self,)
 
+    @property
+    def located(self) -> str:
+        """The message on one line, after its place if it has one."""
+        return f"{self.span}: {self.message}" if self.span else self.message
+
     def __str__(self) -> str:
         lines = [self.message]
         if self.span:

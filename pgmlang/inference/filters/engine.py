@@ -188,9 +188,7 @@ def chain_of(problem: Problem, **choices: Any) -> Chain | str:
         return found
     if filtering and found.span:  # no other algorithm could do better, so it is the model's fault
         raise NotApplicable(f"cannot filter: {found.message}", found.span, found.hint)
-    return (str if filtering else Deferral)(
-        f"{found.span}: {found.message}" if found.span else found.message
-    )
+    return (str if filtering else Deferral)(found.located)
 
 
 def _remembered(_: FactorGraph) -> dict[Hashable, Chain | NotApplicable]:

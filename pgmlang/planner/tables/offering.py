@@ -27,9 +27,7 @@ class Offer:
             self.posed = pose(problem)
             self.finite, self.restore = shrunk(self.posed.finite)
         except NotApplicable as refusal:
-            self.obstacle = (
-                f"{refusal.span}: {refusal.message}" if refusal.span else refusal.message
-            )
+            self.obstacle = refusal.located
 
     def proposal(self, algorithm: FiniteAlgorithm, request: Request) -> Step | str:
         proposed = self.obstacle or algorithm.propose(self.finite, request)

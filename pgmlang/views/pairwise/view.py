@@ -83,7 +83,7 @@ def pairwise_view(graph: FactorGraph) -> PairwiseView | str:
     try:
         return _Viewer(graph).view()
     except NotApplicable as refusal:
-        return f"{refusal.span}: {refusal.message}" if refusal.span else refusal.message
+        return refusal.located
 
 
 class _Viewer:
