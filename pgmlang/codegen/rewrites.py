@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from pgmlang.distributions.multivariate import gaps_in
 from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select, transposed
 from pgmlang.expr.evaluate import value_of
 from pgmlang.expr.nodes import Apply, Build, Constant, Data, Expr, Gather, Symbol
@@ -77,8 +78,7 @@ def _normal_log_density(offset: Expr, covariance: Expr) -> Expr:
         return -0.5 * (distance + (log_volume + rank * math.log(2 * math.pi)))
 
     root = apply("cholesky", covariance)
-    lacking = build(size, lambda k: apply("eq", gather(root, [k, k]), 0))
-    filler = build(size, lambda i: build(size, lambda j: apply("eq", i, j) * gather(lacking, [i])))
+    lacking, filler = gaps_in(root)
     turned = transposed(root)
     # Whatever part of the offset lies off the subspace is solved for along those axes.
     stray = lacking * apply("matmul", apply("inverse", root + filler), offset)

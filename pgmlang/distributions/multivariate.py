@@ -20,7 +20,15 @@ from pgmlang.distributions.definition import (
     total,
 )
 from pgmlang.distributions.discrete import CHANCES, log_share
-from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select, transposed
+from pgmlang.expr.build import (
+    apply,
+    build,
+    build_matrix,
+    gather,
+    reduce_first_axis,
+    select,
+    transposed,
+)
 from pgmlang.expr.nodes import Expr
 
 
@@ -58,7 +66,7 @@ def _draw_wishart(draw: Variates, df: Expr, scale: Expr) -> Expr:
         diagonal = apply("sqrt", 2 * gather(gammas, [i]))
         return select(apply("eq", i, j), diagonal, (i > j) * gather(normals, [i, j]))
 
-    triangle = build(size, lambda i: build(size, lambda j: entry(i, j)))
+    triangle = build_matrix(size, size, entry)
     return outer_square(apply("matmul", apply("cholesky", scale), triangle))
 
 
@@ -118,3 +126,10 @@ MULTIVARIATE = (
         rule=_ENOUGH_DEGREES,
     ),
 )
+
+
+def gaps_in(root: Expr) -> tuple[Expr, Expr]:
+    """Where a Cholesky root lacks a direction, and the diagonal matrix that fills those in."""
+    size = root.shape[0]
+    lacking = build(size, lambda k: apply("eq", gather(root, [k, k]), 0))
+    return lacking, build_matrix(size, size, lambda i, j: apply("eq", i, j) * gather(lacking, [i]))

@@ -217,6 +217,14 @@ def build(size: int, element: Callable[[Symbol], Expr]) -> Expr:
     return Build(symbol, element(symbol))
 
 
+def build_matrix(rows: int, columns: int, entry: Callable[[Symbol, Symbol], Expr]) -> Expr:
+    return build(rows, lambda i: build(columns, lambda j: entry(i, j)))
+
+
+def transposed(matrix: Expr) -> Expr:
+    return build_matrix(matrix.shape[1], matrix.shape[0], lambda i, j: gather(matrix, [j, i]))
+
+
 def loop_over(symbol: Symbol) -> Loop:
     """The loop over all of a symbol's extent."""
     return Loop(symbol, constant(0), constant(symbol.extent))
@@ -377,8 +385,3 @@ def entry_of_product(product: Expr, indices: Sequence[Expr]) -> Expr:
     inner, split = Symbol("", left.shape[-1]), len(left.shape) - 1
     entry = gather(left, [*indices[:split], inner]) * gather(right, [inner, *indices[split:]])
     return reduce("sum", (loop_over(inner),), entry)
-
-
-def transposed(matrix: Expr) -> Expr:
-    rows, columns = matrix.shape
-    return build(columns, lambda i: build(rows, lambda j: gather(matrix, [j, i])))

@@ -10,6 +10,7 @@ from pgmlang.base.source import Span
 from pgmlang.expr.build import (
     apply,
     build,
+    build_matrix,
     constant,
     gather,
     reduce,
@@ -108,7 +109,7 @@ def _inverse(arguments: Sequence[Meaning], span: Span, _: Knowledge) -> Meaning:
 def _matrix(axes: tuple[Axis, ...], entry: Callable[[Expr, Expr], Expr], span: Span) -> Value:
     rows, columns = (axis.size for axis in axes)
     check_size(rows * columns, quote(span), span)
-    return Value(span, build(rows, lambda i: build(columns, lambda j: entry(i, j))), axes)
+    return Value(span, build_matrix(rows, columns, entry), axes)
 
 
 def _folded(value: Value, source: Expr) -> Value:

@@ -11,7 +11,7 @@ import numpy as np
 from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable
 from pgmlang.distributions.laws import Law, Simple
-from pgmlang.expr.build import apply, build, constant, gather, rebuild, select, stack
+from pgmlang.expr.build import apply, build, build_matrix, constant, gather, rebuild, select, stack
 from pgmlang.expr.nodes import Apply, Expr, Gather, Random
 from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.families import Draw, Family, Weight
@@ -134,7 +134,7 @@ def _by_rows(node: Expr, visit: Rewrite) -> Expr | None:
         if len(first.shape) == 1:
             opened = build(size, entry)
         else:
-            opened = build(first.shape[0], lambda i: build(size, lambda j: entry(i, j)))
+            opened = build_matrix(first.shape[0], size, entry)
     else:
         return None
     return visit(gather(opened, indices))

@@ -8,7 +8,7 @@ from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable
 from pgmlang.distributions import Law, Simple
 from pgmlang.distributions.definition import lgamma, log, times, total
-from pgmlang.expr.build import apply, build, gather, select
+from pgmlang.expr.build import apply, build, build_matrix, gather, select
 from pgmlang.expr.nodes import Data, Expr
 from pgmlang.graph.families import Draw
 from pgmlang.views.density.rows import target_of
@@ -49,7 +49,7 @@ def _normal(law: Simple, x: Expr, known: Expr) -> Remainder:
         both = gather(known, [i]) & gather(known, [j])
         return select(both, gather(covariance, [i, j]), 1.0 * apply("eq", i, j))
 
-    among_known = build(size, lambda i: build(size, lambda j: entry(i, j)))
+    among_known = build_matrix(size, size, entry)
 
     def complete(free: Expr) -> Expr:
         pull = apply("matmul", apply("inverse", among_known), _where(known, x - free, 0.0))

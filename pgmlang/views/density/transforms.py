@@ -7,8 +7,8 @@ import numpy as np
 
 from pgmlang.distributions import DISTRIBUTIONS, Distribution, Law, Simple, Truncated
 from pgmlang.distributions.definition import Parameter, lgamma, log, total
-from pgmlang.distributions.multivariate import outer_square
-from pgmlang.expr.build import apply, as_expr, build, constant, gather, select
+from pgmlang.distributions.multivariate import gaps_in, outer_square
+from pgmlang.expr.build import apply, as_expr, build, build_matrix, constant, gather, select
 from pgmlang.expr.nodes import Expr, Operand
 from pgmlang.graph.domain import ENDS
 
@@ -105,8 +105,7 @@ def _located(u: Expr, x: Expr, law: Simple) -> Transform:
 def _whitened(u: Expr, x: Expr, law: Simple) -> Transform:
     """A coordinate moves nothing where a singular covariance lacks a direction."""
     mean, root, size = law.canonical[0], apply("cholesky", law.canonical[1]), x.shape[0]
-    lacking = build(size, lambda k: apply("eq", gather(root, [k, k]), 0))
-    filler = build(size, lambda i: build(size, lambda j: apply("eq", i, j) * gather(lacking, [i])))
+    _, filler = gaps_in(root)
     return Transform(
         mean + apply("matmul", root, u),
         -0.5 * (total(u * u) + size * math.log(2 * math.pi)),
@@ -189,7 +188,7 @@ def covariance(u: Expr, x: Expr) -> Transform:
 
     root = apply("cholesky", x)
     return Transform(
-        outer_square(build(size, lambda i: build(size, lambda j: entry(i, j)))),
+        outer_square(build_matrix(size, size, entry)),
         size * math.log(2) + total(build(size, lambda i: (size + 1 - i) * own(i, i))),
         build(len(pairs), coordinate),
     )
