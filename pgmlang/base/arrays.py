@@ -35,3 +35,8 @@ def join(parts: list[Ints]) -> Ints:
 
 def position_in(shape: Shape, flat: int) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(flat, shape)))
+
+
+def plain(array: Array) -> Any:
+    """A scalar as a Python value, and any other array as it is."""
+    return array if np.ndim(array) else np.asarray(array).item()

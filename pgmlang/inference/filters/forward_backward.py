@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats
+from pgmlang.base.arrays import Array, Floats, plain
 from pgmlang.base.errors import NotApplicable
 from pgmlang.graph.answers import Answer, Marginal
 from pgmlang.graph.families import Draw
@@ -137,7 +137,7 @@ class ChainStep(FilterStep):
         for name, target in self.problem.reported.items():
             states = part_of(target, self._arranged(target.variable, paths))[..., 0]
             values = _values(target.variable, states)
-            assignment[name] = values if values.ndim else values.item()
+            assignment[name] = plain(values)
         return Answer(assignment=assignment, log_score=log_score)
 
     def _draws(self, log_evidence: float, paths: Array) -> Answer:

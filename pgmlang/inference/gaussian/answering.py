@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.arrays import Array, Floats, Ints, plain
 from pgmlang.base.errors import ImpossibleEvidence, ModelError
 from pgmlang.graph.answers import Answer, Joint, Marginal, Marginals
 from pgmlang.graph.queries import Target
@@ -20,7 +20,6 @@ from pgmlang.inference.gaussian.summaries import (
     has_states,
     listed,
     mixture_marginal,
-    plain,
 )
 
 Solver = Callable[[Floats, Ints, Context], Beliefs]

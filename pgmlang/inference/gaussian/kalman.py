@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Floats, Ints, plain
 from pgmlang.base.errors import ImpossibleEvidence
 from pgmlang.base.kernel import kernel
 from pgmlang.graph.answers import Answer, Marginal
@@ -27,7 +27,7 @@ from pgmlang.inference.gaussian.posterior import posterior_of
 from pgmlang.inference.gaussian.smoother import Track, advance
 from pgmlang.inference.gaussian.stages import Stages, stages_of, values_of
 from pgmlang.inference.gaussian.step import kalman_step, new_array
-from pgmlang.inference.gaussian.summaries import drawn_marginal, normal_marginal, plain
+from pgmlang.inference.gaussian.summaries import drawn_marginal, normal_marginal
 from pgmlang.inference.gaussian.system import System
 from pgmlang.inference.problem import Problem, Step
 from pgmlang.views.chain import Block

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats
+from pgmlang.base.arrays import Floats, plain
 from pgmlang.expr.operations import OPERATIONS
 from pgmlang.graph.answers import Marginal
 from pgmlang.graph.domain import Domain
@@ -16,11 +16,6 @@ _TAIL = 1.959963984540054
 _STANDARD_QUANTILES = {"0.025": -_TAIL, "0.5": 0.0, "0.975": _TAIL}
 _NEGLIGIBLE = 1e-13  # the weight of a component that moves no quantile
 normal_cdf = OPERATIONS["normal_cdf"].compute
-
-
-def plain(array: Array) -> Any:
-    """A scalar as a Python value."""
-    return array if np.ndim(array) else np.asarray(array).item()
 
 
 class NormalQuantiles(Mapping[str, Any]):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints, join, ranges
+from pgmlang.base.arrays import Floats, Ints, join, plain, ranges
 from pgmlang.expr.nodes import Expr, Random
 from pgmlang.graph.answers import Answer, Marginal, Marginals
 from pgmlang.graph.dependencies import variables_read
@@ -22,16 +22,16 @@ _MOST_OUTCOMES = 1024
 
 def average(step: ChainStep, averages: Averages) -> None:
     """Make the step average whatever it can."""
-    problem, plain = step.problem, step.readout
-    guards = plain.watch.elements[len(plain.watch.elements) - plain.watch.guards :]
-    elements = join([target.elements.ravel() for target in plain.targets])
+    problem, unaided = step.problem, step.readout
+    guards = unaided.watch.elements[len(unaided.watch.elements) - unaided.watch.guards :]
+    elements = join([target.elements.ravel() for target in unaided.targets])
     covered = np.flatnonzero(averages.places(elements) >= 0)
     readout: Readout | None = None
     if expression := problem.query.expression:
         readout = _expectation(step, averages, expression, guards)
     elif problem.query.question == "marginal" or problem.targets.untyped:
         readout = _Moments(step, averages, elements, guards) if len(covered) else None
-    elif len(covered) == 1 and plain.watch.sizes[len(elements)] <= _MOST_OUTCOMES:
+    elif len(covered) == 1 and unaided.watch.sizes[len(elements)] <= _MOST_OUTCOMES:
         readout = _Table(step, averages, elements, guards)
     if readout:
         step.readout = readout
@@ -41,7 +41,7 @@ def average(step: ChainStep, averages: Averages) -> None:
 def _expectation(
     step: ChainStep, averages: Averages, expression: Expr, guards: Ints
 ) -> Readout | None:
-    problem, posterior, plain = step.problem, step.sampler.posterior, step.readout.watch
+    problem, posterior, unaided = step.problem, step.sampler.posterior, step.readout.watch
     graph, integrated = problem.graph, step.sampler.sweep.integrated or ()
     sampled = posterior.free & graph.elements_where(lambda v: v.name not in integrated)
     summary = Random("", graph.element_count, (len(averages.span),), "real")
@@ -53,7 +53,7 @@ def _expectation(
     readout = Readout(replace(problem, query=replace(problem.query, expression=expression)), guards)
     ids, beside = readout.watch.elements, readout.watch.elements - summary.first
     ids = np.where(beside < 0, ids, -1 - averages.span.start - beside)
-    readout.watch = replace(readout.watch, elements=ids, events=plain.events, means=plain.means)
+    readout.watch = replace(readout.watch, elements=ids, events=unaided.events, means=unaided.means)
     return readout
 
 
@@ -103,7 +103,7 @@ class _Moments(Readout):
                 return Marginal(old.axes, old.states, probs, draws=old.draws)
             mean = np.where(own, means[span].reshape(shape), old.mean)
             sd = np.where(own, sds[span].reshape(shape), old.sd)
-            mean, sd = (array if array.ndim else array.item() for array in (mean, sd))
+            mean, sd = plain(mean), plain(sd)
             return Marginal(old.axes, mean=mean, sd=sd, draws=old.draws, quantiles=old.quantiles)
 
         answer.marginals = Marginals(lambda: self.problem.reported, marginal)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pgmlang.base.arrays import NO_INTS, Floats, Ints
+from pgmlang.base.arrays import NO_INTS, Floats, Ints, plain
 from pgmlang.base.errors import Error, ModelError, NotApplicable, listing
 from pgmlang.graph.answers import Answer
 from pgmlang.graph.dependencies import body_of, variables_read
@@ -139,7 +139,7 @@ class FitStep(Step):
         return Answer(
             self.estimate.quality,
             best.converged and search.stopped != "interrupted" and not search.runaways,
-            parameters={p.name: v if v.ndim else v.item() for p, v in values.items()},
+            parameters={p.name: plain(v) for p, v in values.items()},
             log_evidence=log_likelihood,
             diagnostics=diagnostics,
         )

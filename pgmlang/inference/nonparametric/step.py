@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Floats, Ints, plain
 from pgmlang.base.errors import ImpossibleEvidence, NotApplicable, NotConverged
 from pgmlang.codegen.variates import streams
 from pgmlang.graph.answers import QUANTILES, Answer, Marginal, Marginals
@@ -13,7 +13,6 @@ from pgmlang.graph.families import Definition, Draw
 from pgmlang.graph.queries import Target
 from pgmlang.inference.algorithm import Estimate, Request
 from pgmlang.inference.context import Context, OutOfTime
-from pgmlang.inference.gaussian.summaries import plain
 from pgmlang.inference.nonparametric.clouds import effective_size, shares_of
 from pgmlang.inference.nonparametric.factors import Network, Node, Weights
 from pgmlang.inference.nonparametric.propagation import Cloud, Propagation, message_size

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats
+from pgmlang.base.arrays import Floats, plain
 from pgmlang.base.errors import NotApplicable, listing
 from pgmlang.graph.answers import QUANTILES, Answer, Marginal
 from pgmlang.graph.variables import Axis, Variable
@@ -125,7 +125,7 @@ class ParticleStep(FilterStep):
         quantiles = arrays.pop("quantiles", None)
         found = super().marginal(variable, axes, arrays)
         if quantiles is not None and not np.isnan(quantiles).any():
-            columns = (c if c.ndim else c.item() for c in np.moveaxis(quantiles, -1, 0))
+            columns = map(plain, np.moveaxis(quantiles, -1, 0))
             found.quantiles = dict(zip(map(str, QUANTILES), columns, strict=True))
         return found
 

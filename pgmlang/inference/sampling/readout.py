@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats, Ints, join, starts_of
+from pgmlang.base.arrays import Array, Floats, Ints, join, plain, starts_of
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Expr
 from pgmlang.graph.answers import QUANTILES, Answer, Joint, Marginal, Marginals
@@ -79,7 +79,7 @@ class Readout:
         answer = Answer("sampled")
         if query.expression:
             value = summary.mean[self._derived].reshape(query.expression.shape)
-            answer.value = _plain(value)
+            answer.value = plain(value)
             if not summary.mean[self.watch.events].all():
                 answer.converged = False
                 answer.diagnostics["advice"] = NO_HITS
@@ -199,13 +199,13 @@ class _Reading:
             first, last = self.readout.watch.starts[[span.start, span.stop]]
             probs = summary.probs[first:last].reshape(*shape, len(domain.states))
             return Marginal(target.axes, domain.states, probs, draws=self.draws(target))
-        mean, sd = (_plain(moment[span].reshape(shape)) for moment in (summary.mean, summary.sd))
+        mean, sd = (plain(moment[span].reshape(shape)) for moment in (summary.mean, summary.sd))
         marginal = Marginal(target.axes, mean=mean, sd=sd, draws=self.draws(target))
         if (trace := self._trace(target)) is not None and trace.size:
             method: Any = "linear" if summary.weights is None else "inverted_cdf"
             with np.errstate(invalid="ignore"):
                 found = np.quantile(trace, QUANTILES, -1, weights=summary.weights, method=method)
-            marginal.quantiles = dict(zip(map(str, QUANTILES), map(_plain, found), strict=True))
+            marginal.quantiles = dict(zip(map(str, QUANTILES), map(plain, found), strict=True))
             if target.variable.role == "deterministic" and domain.kind == "int":
                 self._list_states(marginal, trace)
         return marginal
@@ -215,7 +215,3 @@ class _Reading:
         if len(values) <= _MOST_FOUND_STATES:
             shares = [np.average(trace == value, -1, self.summary.weights) for value in values]
             marginal.states, marginal.probs = values.astype(int).tolist(), np.stack(shares, -1)
-
-
-def _plain(array: Array) -> Any:
-    return array if array.ndim else array.item()

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.arrays import Array, Floats, Ints, plain
 from pgmlang.base.errors import ModelError
 from pgmlang.codegen.variates import streams
 from pgmlang.distributions.exponential import SQUARE, VALUE
@@ -51,7 +51,7 @@ class Reading:
         if query.question == "evidence":
             return Answer()
         if query.expression and (value := self._expectation(query.expression)) is not None:
-            return Answer(value=value if value.ndim else value.item())
+            return Answer(value=plain(value))
         if query.question != "marginal":
             return self._from_draws(list(self.problem.targets))
         targets = self.problem.reported
