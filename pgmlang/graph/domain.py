@@ -73,6 +73,8 @@ REAL = Domain("real")
 
 # The ends of each continuous scalar type.
 ENDS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "probability": (0.0, 1.0)}
+# How many last axes one value takes, for the types that are not scalar.
+RANKS = {"simplex": 1, "covariance": 2}
 
 
 def spell(state: State) -> str:

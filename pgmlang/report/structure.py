@@ -7,6 +7,7 @@ import numpy as np
 from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.nodes import Loop
 from pgmlang.graph.dependencies import body_of, variables_read
+from pgmlang.graph.domain import RANKS
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Weight
 from pgmlang.graph.tables import Scopes
@@ -56,7 +57,7 @@ def model_graph(graph: FactorGraph) -> Any:
 
 
 def _plate(variable: Variable) -> tuple[str, ...]:
-    within_value = {"simplex": 1, "covariance": 2}.get(variable.domain.kind, 0)
+    within_value = RANKS.get(variable.domain.kind, 0)
     axes = variable.axes[: len(variable.axes) - within_value]
     return tuple(axis.name or str(axis.size) for axis in axes)
 

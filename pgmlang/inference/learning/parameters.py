@@ -9,10 +9,10 @@ from pgmlang.base.arrays import Floats, starts_of
 from pgmlang.base.errors import NotApplicable
 from pgmlang.expr.evaluate import Rows
 from pgmlang.expr.matrices import cholesky
+from pgmlang.graph.domain import RANKS
 from pgmlang.graph.families import Draw, defined_elements
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.learning.e_step import Values
-from pgmlang.views.density.coordinates import RANKS
 from pgmlang.views.density.transforms import ends_of
 
 _WIDEST = 700.0  # the exponential of more than this overflows

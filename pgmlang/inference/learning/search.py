@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.errors import ImpossibleEvidence
+from pgmlang.graph.domain import RANKS
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context, OutOfTime
 from pgmlang.inference.learning import variants
@@ -16,7 +17,6 @@ from pgmlang.inference.learning.climbing import Climb, Objective, Point, Trail
 from pgmlang.inference.learning.e_step import EStep, Values
 from pgmlang.inference.learning.m_step import Collapsed
 from pgmlang.inference.learning.runaway import runaways
-from pgmlang.views.density.coordinates import RANKS
 
 RESTARTS = 9
 _TRIAL = 20  # E-steps for every start; only the `_FINALISTS` go on

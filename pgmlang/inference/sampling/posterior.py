@@ -9,13 +9,12 @@ import numpy as np
 from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import listing
 from pgmlang.distributions import Simple
-from pgmlang.graph.domain import REAL
+from pgmlang.graph.domain import RANKS, REAL
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Draw, Family, Weight, defined_elements, restricted
 from pgmlang.graph.surgery import pruned
 from pgmlang.graph.variables import Axis, Variable
 from pgmlang.inference.problem import Problem
-from pgmlang.views.density.coordinates import RANKS
 from pgmlang.views.density.rows import target_of
 from pgmlang.views.density.view import DensityView
 

@@ -7,11 +7,11 @@ import numpy as np
 from pgmlang.base.arrays import Array, Bools, Floats, Ints
 from pgmlang.codegen.natives import inner, invoke
 from pgmlang.codegen.variates import exponential, normal, uniform
+from pgmlang.graph.domain import RANKS
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.tables import Scopes
 from pgmlang.inference.sampling.blocks import Block, Move, function_at, move_kernel
 from pgmlang.inference.sampling.posterior import Posterior, within_turns
-from pgmlang.views.density.coordinates import RANKS
 
 _REAL, _WHOLE = 0, -1  # in `counts`
 _FEW_STATES = 8

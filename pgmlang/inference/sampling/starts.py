@@ -12,6 +12,7 @@ from pgmlang.codegen.variates import streams
 from pgmlang.distributions import DISTRIBUTIONS, Law, Relabelled, Simple
 from pgmlang.expr.build import apply, as_expr, constant, loop_over, select
 from pgmlang.expr.nodes import Expr, Operand, Symbol
+from pgmlang.graph.domain import RANKS
 from pgmlang.graph.families import Draw, Family, Weight, defined_elements, restricted
 from pgmlang.graph.variables import Variable
 from pgmlang.inference.context import Context
@@ -26,7 +27,6 @@ from pgmlang.inference.sampling.posterior import (
 )
 from pgmlang.inference.sampling.prediction import raise_fault
 from pgmlang.inference.sampling.repair import Repair
-from pgmlang.views.density.coordinates import RANKS
 from pgmlang.views.density.gradient import Gradient
 from pgmlang.views.density.view import DensityView
 

@@ -6,9 +6,9 @@ from pgmlang.base.arrays import Bools
 from pgmlang.distributions.laws import Law, Simple, Truncated
 from pgmlang.expr.nodes import Apply, Expr, Random, random_nodes_of
 from pgmlang.graph.dependencies import variables_read
+from pgmlang.graph.domain import RANKS
 from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements
 from pgmlang.inference.sampling.posterior import Posterior, elements_defined, fragments
-from pgmlang.views.density.coordinates import RANKS
 
 _TURNING = ("sin", "cos", "tan", "tanh", "atan2", "abs", "min", "max")
 _PRODUCTS = ("mul", "matmul", "div")

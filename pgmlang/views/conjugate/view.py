@@ -20,7 +20,7 @@ from pgmlang.expr.build import apply, as_expr, build, constant, gather, loop_ove
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Apply, Constant, Expr, Plate, Random, Symbol, nodes_of
 from pgmlang.graph.dependencies import reads_of
-from pgmlang.graph.domain import ENDS
+from pgmlang.graph.domain import ENDS, RANKS
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Weight
 from pgmlang.graph.variables import Variable
@@ -168,7 +168,7 @@ class ConjugateView:
     def rank_of(self, variable: Variable) -> int:
         """How many axes one draw has."""
         ranks = [len(draw.law.shape) for draw in self._draws[variable]]
-        return max([{"simplex": 1, "covariance": 2}.get(variable.domain.kind, 0), *ranks])
+        return max([RANKS.get(variable.domain.kind, 0), *ranks])
 
     def ends(self, variable: Variable) -> Range:
         """The least and the greatest that an element can be."""

@@ -12,15 +12,13 @@ from pgmlang.distributions import Simple
 from pgmlang.expr.build import build, constant, gather, loop_over
 from pgmlang.expr.evaluate import value_of
 from pgmlang.expr.nodes import Expr, Random, Symbol
-from pgmlang.graph.domain import REAL
+from pgmlang.graph.domain import RANKS, REAL
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, defined_elements, rows_of
 from pgmlang.graph.variables import Axis, Variable
 from pgmlang.views.density import transforms
 from pgmlang.views.density.rows import boxed, column, numbered, row_symbol, target_of
 from pgmlang.views.density.transforms import Transform
-
-RANKS = {"simplex": 1, "covariance": 2}
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,11 +18,11 @@ from pgmlang.distributions.definition import DEFINITE, is_simplex
 from pgmlang.expr.build import apply, constant, gather, loop_over, replacing
 from pgmlang.expr.evaluate import DTYPES
 from pgmlang.expr.nodes import Data, Expr, Plate, Random, Symbol
+from pgmlang.graph.domain import RANKS
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements, mapped
 from pgmlang.graph.tables import Scopes
 from pgmlang.graph.variables import Variable
-from pgmlang.views.density.coordinates import RANKS
 from pgmlang.views.density.gradient import Gradient, define
 from pgmlang.views.density.local import Blankets, local_density
 from pgmlang.views.density.remainders import remainder
