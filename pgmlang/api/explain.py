@@ -20,15 +20,7 @@ def explain(model: "Model", name: str, given: Mapping[str, Any], **options: Any)
     target, graph = model.namespace.target(name), model.graph
     if target.axes or not target.variable.domain.finite:
         raise NotApplicable(f"explain takes one finite variable or element, and {name} is not")
-    names = model.names_of(tuple(given))
-    numbers = dict(zip(names.elements.tolist(), names.read(list(given.values())), strict=True))
-    seen = {
-        graph.element_name(element): graph.variable_of(element)
-        .domain.values_of(np.array([n]))
-        .item()
-        for element, n in numbers.items()
-        if not np.isnan(n)
-    }
+    seen = dict(_by_element(model, given))
     finite = (v for v in graph.variables if v.top_level and v.domain.finite and v.role != "param")
     others = Query("marginal", "marginal()", targets=tuple(map(Target.whole, finite)))
     alone = replace(others, text=f"marginal({name})", targets=(target,))
@@ -72,6 +64,16 @@ def explain(model: "Model", name: str, given: Mapping[str, Any], **options: Any)
         worst_quality(answer.quality for answer in answers),
         all(answer.converged for answer in answers),
     )
+
+
+def _by_element(model: "Model", given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The name and the value of each element that is observed."""
+    graph, names = model.graph, model.names_of(tuple(given))
+    numbers = dict(zip(names.elements.tolist(), names.read(list(given.values())), strict=True))
+    for element, number in numbers.items():
+        if not np.isnan(number):
+            values = graph.variable_of(element).domain.values_of(np.array([number]))
+            yield graph.element_name(element), values.item()
 
 
 def _information(query: Query, branches: list[tuple[float, Answer]]) -> Iterator[tuple[int, float]]:

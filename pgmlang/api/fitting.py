@@ -27,7 +27,7 @@ from pgmlang.inference.learning.cases import Cases
 from pgmlang.planner.choosing import plan
 from pgmlang.planner.rolled import plan_rolled
 from pgmlang.report.presented import Answer, Plan, presented
-from pgmlang.runtime.evidence import Layout, flatten
+from pgmlang.runtime.evidence import flatten, problem_given
 from pgmlang.runtime.running import Progress, Run, execute, insist_converged
 
 if TYPE_CHECKING:
@@ -106,9 +106,7 @@ class FitProgram(Program):
     @cached_property
     def plan(self) -> Plan:
         graph = self._model.graph
-        elements, numbers = flatten(graph.evidence.settings)
-        layout = Layout(elements, len(numbers), numbers == numbers, numbers == numbers)
-        problem = layout.problem(graph, self.query, layout.row(numbers, graph))
+        problem = problem_given(graph, self.query, *flatten(graph.evidence.settings))
         if self._rows:
             columns = self._model.names_of(self._rows.names).elements
             parts = graph, self.query, problem.targets, problem.given

@@ -20,7 +20,7 @@ from pgmlang.inference.problem import Problem
 from pgmlang.lowering.horizon import NOMINAL_LENGTH, Horizon, Timed
 from pgmlang.planner.choosing import plan
 from pgmlang.planner.plan import Plan
-from pgmlang.runtime.evidence import Layout, flatten
+from pgmlang.runtime.evidence import flatten, problem_given
 from pgmlang.runtime.framing import Framer
 from pgmlang.views.chain.likeness import dependent_on_length
 
@@ -108,8 +108,7 @@ def _problem(model: "Model", request: Request, horizon: Horizon | None) -> Probl
     elements, numbers = flatten(graph.evidence.settings + query.evidence.settings)
     elements = np.concatenate([elements, names.elements])
     numbers = np.concatenate([numbers, names.read(list(request.given.values()))])
-    layout = Layout(elements, len(numbers), numbers == numbers, numbers == numbers)
-    problem = layout.problem(graph, query, layout.row(numbers, graph))
+    problem = problem_given(graph, query, elements, numbers)
     online = [v for v in graph.variables if v.role == "data" and v.axes]
     online = [v for v in online if not horizon or v.name in horizon.series] or _leaves(graph)
     return replace(problem, online=frozenset(online))

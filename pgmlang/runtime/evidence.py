@@ -76,3 +76,10 @@ class Layout:
             high = np.fmax(*both)
             numbers[:, column] = np.where(np.fmin(*both) < high, np.inf, high)
         return numbers
+
+
+def problem_given(graph: FactorGraph, query: Query, elements: Ints, numbers: Floats) -> Problem:
+    """The problem for one set of evidence, in which NaN is unobserved."""
+    seen = ~np.isnan(numbers)
+    layout = Layout(elements, len(numbers), seen, seen)
+    return layout.problem(graph, query, layout.row(numbers, graph))
