@@ -106,9 +106,12 @@ class Constant(Expr):
 
 
 class Data(Expr):
-    """An input. Reading a `missing` cell is a fault; `place` words a flat position for it."""
+    """An input. Reading a `missing` cell is a fault; `place` words a flat position for it.
 
-    __slots__ = ("missing", "name", "place", "value")
+    `along` names the size of its first axis, by which a filter can tell that it runs through time.
+    """
+
+    __slots__ = ("along", "missing", "name", "place", "value")
 
     def __init__(
         self,
@@ -116,12 +119,14 @@ class Data(Expr):
         value: Array,
         missing: Bools | None = None,
         place: Callable[[int], str] | None = None,
+        along: str | None = None,
     ) -> None:
         super().__init__(value.shape, kind_of(value))
         self.name = name
         self.value = value
         self.missing = missing
         self.place = place
+        self.along = along
 
 
 class Random(Expr):

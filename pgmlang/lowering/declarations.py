@@ -123,9 +123,9 @@ def declare_input(
         _check_structure(name, domain, axes)
     bound = inputs.stand_in(declaration, domain, axes, is_observation)
     bound = bound or inputs.bound(declaration, domain, axes)
-    node = data_node(name.text, bound)
-    known.data_domains[node] = domain
     own_axes = axes if bound.row_starts is None else (Axis(len(bound.values)),)
+    node = data_node(name.text, bound, own_axes)
+    known.data_domains[node] = domain
     if is_observation:
         numbers = numbers_with_gaps(bound)
         value = new_variable(name, block, block.layout, domain, own_axes, "data", numbers)

@@ -236,11 +236,11 @@ class Inputs:
         return Type(name.span, Domain("labels", tuple(ordered)), name.text)
 
 
-def data_node(name: str, bound: Bound) -> Expr:
+def data_node(name: str, bound: Bound, axes: Axes) -> Expr:
     """A scalar is a constant, so that sizes and formulas of it fold."""
     if not bound.values.ndim and bound.missing is None:
         return constant(bound.values)
-    return Data(name, bound.values, bound.missing, bound.place)
+    return Data(name, bound.values, bound.missing, bound.place, axes[0].name if axes else None)
 
 
 def ragged_rows(name: str, flat: Value, row_starts: Ints, axes: Axes) -> Value | Series:

@@ -212,12 +212,7 @@ class Program(Terms):
         self.declare(name, self.arrays, (self.size,))
 
     def energy(self):
-        atom = self.atom(True)
-        while (
-            self.sequence and atom.text.split("[")[0] not in self.arrays + self.tracks
-        ):  # else it would belong to no time
-            atom = self.atom(True)
-        self.squares(self.term(True, [atom]), 0)
+        self.squares(self.term(True, [self.atom(True)]), 0)
 
     def squares(self, term, first):
         name, sd = self.name("e"), self.sd()

@@ -93,3 +93,22 @@ def test_an_integer_computed_from_switches_lists_its_values():
     assert found.probs == pytest.approx(weights)
     joint = model.query("joint(twice, on[0])").joint
     assert joint.probs == pytest.approx(weights[:, None] * [[1, 0], [0.5, 0.5], [0, 1]])
+
+
+def test_a_filter_does_not_read_ahead_in_a_factor_on_a_static_variable():
+    text = """
+    data y[T]: real
+    data z[T]: real
+    mu ~ Normal(0, 1)
+    var x[T]: real
+    x[0] ~ Normal(0, 1)
+    for t in 1..<T { x[t] ~ Normal(x[t-1], 1) }
+    z ~ Normal(x, 1)
+    for t in 0..<T { energy (mu - y[t])^2 / 2 }
+    """
+    y = np.array([1.0, 2, 3, 10])
+    truth = y.cumsum() / np.arange(2, 6)
+    found = pgmlang.loads(text, {"y": y, "z": 0 * y}).query("filter(mu, x)")
+    assert found["mu"].mean == pytest.approx(truth)
+    stream = pgmlang.loads(text).stream("filter(mu, x)")
+    assert [stream.update(y=own, z=0.0)["mu"].mean for own in y] == pytest.approx(truth)

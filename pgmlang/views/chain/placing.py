@@ -24,6 +24,7 @@ from pgmlang.expr.nodes import (
     Random,
     Switch,
     Symbol,
+    nodes_of,
     plate_expressions,
     plate_symbols,
 )
@@ -133,7 +134,19 @@ class Placer:
             if form is None:
                 return None
             forms.append(form + Affine({}, track.offset))
-        return forms
+        return forms or self._input_times(term)
+
+    def _input_times(self, term: Term) -> list[Affine]:
+        """A weight on static variables alone belongs to the time of the inputs that it reads."""
+        if term.target or not term.value:
+            return []
+        timed = [track for track in self.tracks.values() if track.time_axis is not None]
+        sizes = {track.variable.axes[track.time_axis or 0].name for track in timed} - {None}
+        reads = (node for node in nodes_of(term.value) if isinstance(node, Gather))
+        rows = (r.indices for r in reads if isinstance(r.base, Data) and r.base.along in sizes)
+        loops = {*plate_symbols(term.source.plate), self.feeds.time}
+        forms = (form_at(indices, 0) for indices in rows)
+        return [form for form in forms if form and form.slopes.keys() <= loops]
 
     def _lane_form(self, term: Term) -> Affine:
         for node, indices in term.touches:
