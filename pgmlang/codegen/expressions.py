@@ -30,6 +30,7 @@ from pgmlang.expr.nodes import (
     Gather,
     Guard,
     Kind,
+    Loop,
     Plate,
     Random,
     Reduce,
@@ -305,7 +306,8 @@ class Expressions(Scalars):
                     blocks.enter_context(self.nested(f"if {self.value(clause.condition).text}"))
                 else:
                     start, stop = self._end(clause.start), self._end(clause.stop)
-                    self.bound[clause.symbol] = blocks.enter_context(self.counting(start, stop))
+                    loop = self.counting(start, stop, length=_mean_length(clause))
+                    self.bound[clause.symbol] = blocks.enter_context(loop)
                 if unwinding:
                     blocks.callback(self.unwind)
             yield
@@ -381,3 +383,12 @@ class Expressions(Scalars):
         self.block, self.known = home, type(self.known)()
         yield
         self.block, self.known = outer
+
+
+def _mean_length(loop: Loop) -> float | None:
+    """Of a loop whose ends are looked up side by side, which covers only a part of their range."""
+    match loop.start, loop.stop:
+        case Gather(base=Data(value=starts)), Gather(base=Data(value=stops)):
+            if starts.shape == stops.shape and starts.size:
+                return float(abs(stops - starts).mean())
+    return None

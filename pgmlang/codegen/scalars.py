@@ -200,8 +200,10 @@ class Scalars(Blocks):
         self.needs.clear()
 
     @contextmanager
-    def counting(self, start: Value, stop: Value, backwards: bool = False) -> Iterator[Value]:
-        """A loop over `start..<stop`."""
+    def counting(
+        self, start: Value, stop: Value, backwards: bool = False, length: float | None = None
+    ) -> Iterator[Value]:
+        """A loop over `start..<stop`. Its mean `length`, if known, is what its work counts for."""
         if start.number is not None and stop.number == start.number + 1:
             with self.nested():  # a loop takes Numba as long as a dozen statements
                 yield start
@@ -210,7 +212,7 @@ class Scalars(Blocks):
         ends = (
             f"{stop.text} - 1, {start.text} - 1, -1" if backwards else f"{start.text}, {stop.text}"
         )
-        repeats = high - low if math.isfinite(high - low) else 10
+        repeats = length or (high - low if math.isfinite(high - low) else 10)
         with self.nested(
             f"for {name} in range({ends})", Block(self.block, max(repeats, 1))
         ) as body:
