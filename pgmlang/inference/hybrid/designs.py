@@ -89,9 +89,12 @@ def propose_default(problem: Problem, request: Request) -> Step | str:
     ours = seconds_per_draw(sweep, sweeps_with(splitter, sweep.split))
     names = listing([variable.name for variable in sweep.split.integrated])
     reason = f"; an effective draw is predicted to take {_spelt(ours)} with {names} integrated out"
-    chosen = collapsed
-    # Planning a rival would cost more than it could save.
-    plain = None if ours <= _NEGLIGIBLE else plain_designs.propose_default(problem, request)
+    chosen, is_mixture = collapsed, sweep.split.integral is None
+    is_quick = ours <= _NEGLIGIBLE and not is_mixture  # a rival is not worth planning
+    plain = None if is_quick else plain_designs.propose_default(problem, request)
+    if isinstance(plain, ChainStep) and is_mixture and plain.sampler.surveyor:
+        plain.estimate.reason += "; labels that moved one at a time could not cross between modes"
+        return plain
     if isinstance(plain, ChainStep):
         rival = plain.sampler.sweep
         theirs = seconds_per_draw(rival, sweeps_without(splitter, sweep.split, rival))
