@@ -6,7 +6,7 @@ from typing import Any
 from pgmlang.distributions.multivariate import gaps_in
 from pgmlang.expr.build import apply, build, gather, reduce_first_axis, select, transposed
 from pgmlang.expr.evaluate import value_of
-from pgmlang.expr.nodes import Apply, Build, Constant, Data, Expr, Gather, Symbol
+from pgmlang.expr.nodes import Apply, Build, Constant, Data, Expr, Gather, Symbol, split_read
 
 _TALL = 32  # rows, from which a product runs quicker down the columns
 
@@ -60,7 +60,7 @@ def _for_each_matrix(node: Apply, matrix: Expr, known: dict[Any, Any]) -> Expr |
 
 def _down_columns(left: Expr, vector: Expr) -> Expr | None:
     """`X @ b` or `X[i] @ b` for a tall matrix of data, as a sum of multiples of its columns."""
-    matrix, rows = (left.base, left.indices) if isinstance(left, Gather) else (left, ())
+    matrix, rows = split_read(left)
     if matrix.random or matrix.free or len(matrix.shape) != 2 or matrix.shape[0] < _TALL:
         return None
     if not isinstance(matrix, Data) or matrix.missing is not None:

@@ -290,6 +290,11 @@ class Check(Expr):
         self.span = span
 
 
+def split_read(node: Expr) -> tuple[Expr, tuple[Expr, ...]]:
+    """What is indexed, and by what."""
+    return (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+
+
 def nodes_of(root: Expr) -> Iterator[Expr]:
     return reached([root], lambda node: node.children)
 

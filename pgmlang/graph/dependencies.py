@@ -21,6 +21,7 @@ from pgmlang.expr.nodes import (
     Reduce,
     Switch,
     Symbol,
+    split_read,
 )
 from pgmlang.graph.families import Definition, Draw, Family, Weight, defined_elements, rows_of
 
@@ -37,7 +38,7 @@ def reads_of(root: Expr) -> Iterator[tuple[Random, tuple[Expr, ...]]]:
     pending, seen = [root], {root}
     while pending:
         node = pending.pop()
-        base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+        base, indices = split_read(node)
         if isinstance(base, Random) and base.first >= 0:
             yield base, indices
         for part in indices if isinstance(base, Random) else node.children:
@@ -149,7 +150,7 @@ class Dependencies:
     def _walk_gather(
         self, node: Random | Gather, rows: Rows, owners: Ints, seen: set[Expr]
     ) -> None:
-        base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+        base, indices = split_read(node)
         for child in (*indices, base):
             if (child.random and not isinstance(child, Random)) or child in indices:
                 self._walk(child, rows, owners, seen)

@@ -41,12 +41,12 @@ from pgmlang.expr.nodes import (
     Switch,
     Symbol,
     plate_symbols,
+    split_read,
 )
 from pgmlang.graph.dependencies import variables_read, variables_touched
 from pgmlang.graph.families import Definition, Draw, Family, Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.views.conjugate.inlining import Inliner
-from pgmlang.views.conjugate.reading import split_read
 from pgmlang.views.conjugate.view import state_number
 
 _WIDEST_READ = 256  # elements

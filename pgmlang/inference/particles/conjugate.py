@@ -19,7 +19,7 @@ from pgmlang.expr.build import (
     select,
     with_variables,
 )
-from pgmlang.expr.nodes import Expr, Stack, Switch, Symbol
+from pgmlang.expr.nodes import Expr, Stack, Switch, Symbol, split_read
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.inference.particles.layout import Belief, Layout
 from pgmlang.inference.particles.slices import law_of
@@ -29,7 +29,7 @@ from pgmlang.views.chain import Slice
 from pgmlang.views.chain.terms import Rewrite, rewriter
 from pgmlang.views.conjugate.inlining import unchecked
 from pgmlang.views.conjugate.polynomials import NotConjugate, Polynomial
-from pgmlang.views.conjugate.reading import all_alike, split_read
+from pgmlang.views.conjugate.reading import all_alike
 from pgmlang.views.conjugate.view import conjugate_view
 
 Numbers = Callable[[Expr], Expr]  # from a position

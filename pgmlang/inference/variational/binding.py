@@ -21,11 +21,11 @@ from pgmlang.expr.nodes import (
     Symbol,
     plate_expressions,
     plate_symbols,
+    split_read,
 )
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.inference.variational.products import Product
 from pgmlang.inference.variational.tensors import Read, Tensor, Term, axes_of, contract
-from pgmlang.views.conjugate.reading import split_read
 from pgmlang.views.conjugate.view import Statement
 
 HUGE = 1e30  # stands for infinity, so that a weight of zero times a chance of zero is zero

@@ -11,7 +11,17 @@ from pgmlang.distributions.exponential import VALUE, ExponentialFamily, family_w
 from pgmlang.expr.affine import box_of
 from pgmlang.expr.build import gather, with_variables
 from pgmlang.expr.evaluate import Rows
-from pgmlang.expr.nodes import Apply, Count, Data, Expr, Plate, Random, Symbol, plate_symbols
+from pgmlang.expr.nodes import (
+    Apply,
+    Count,
+    Data,
+    Expr,
+    Plate,
+    Random,
+    Symbol,
+    plate_symbols,
+    split_read,
+)
 from pgmlang.graph.dependencies import variables_read
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.families import Definition, Draw, defined_elements
@@ -21,7 +31,6 @@ from pgmlang.inference.variational.binding import independent_parts
 from pgmlang.inference.variational.products import Product, products_of
 from pgmlang.views.conjugate.expectation import Expectation
 from pgmlang.views.conjugate.polynomials import NotConjugate
-from pgmlang.views.conjugate.reading import split_read
 from pgmlang.views.conjugate.view import ConjugateView, Statement, conjugate_view
 
 _SECONDS_PER_PRODUCT = 5e-5

@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass, replace
 
 from pgmlang.expr.build import apply
-from pgmlang.expr.nodes import Constant, Expr, Plate, Random, Reduce, Switch
+from pgmlang.expr.nodes import Constant, Expr, Plate, Random, Reduce, Switch, split_read
 from pgmlang.views.conjugate.polynomials import NotConjugate
-from pgmlang.views.conjugate.reading import Readers, is_operation, split_read
+from pgmlang.views.conjugate.reading import Readers, is_operation
 
 _MOST_PRODUCTS = 20_000
 

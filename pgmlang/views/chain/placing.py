@@ -27,6 +27,7 @@ from pgmlang.expr.nodes import (
     nodes_of,
     plate_expressions,
     plate_symbols,
+    split_read,
 )
 from pgmlang.graph.families import Family, rows_of
 from pgmlang.views.chain.axes import form_at, longest_loop
@@ -106,7 +107,7 @@ class Placer:
         own = {self.feeds.time, self.feeds.lane}
         if node in own:
             return self.feeds.of(node)
-        base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+        base, indices = split_read(node)
         is_observed = isinstance(base, Random) and base not in self.cell_of
         if not is_observed and not isinstance(base, Data):
             return None
@@ -217,7 +218,7 @@ class Placer:
         return times, apply("and", *left) if left else None
 
     def _cell_for(self, term: Term, now: int, node: Expr, visit: Rewrite) -> Expr | None:
-        base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+        base, indices = split_read(node)
         if not isinstance(base, Random) or base not in self.hidden:
             return None
         track, position, lag = self.tracks[base], 0, 0
@@ -277,7 +278,7 @@ class Placer:
     def _cell_in_row(
         self, patterns: Mapping[Touch, tuple[Ints, Ints]], row: int, node: Expr, _: Rewrite
     ) -> Expr | None:
-        base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+        base, indices = split_read(node)
         if not isinstance(base, Random) or base not in self.hidden:
             return None
         position, lag = (int(column[row]) for column in patterns[base, indices])

@@ -12,7 +12,7 @@ from pgmlang.base.arrays import Bools
 from pgmlang.base.errors import NotApplicable
 from pgmlang.distributions.laws import Law, Simple
 from pgmlang.expr.build import apply, build, build_matrix, constant, gather, rebuild, select, stack
-from pgmlang.expr.nodes import Apply, Expr, Gather, Random
+from pgmlang.expr.nodes import Apply, Expr, Random, split_read
 from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.families import Draw, Family, Weight
 
@@ -117,7 +117,7 @@ def rewriter(replacement: Callable[[Expr, Rewrite], Expr | None]) -> Rewrite:
 
 def _by_rows(node: Expr, visit: Rewrite) -> Expr | None:
     """Opens a whole-array operation, so that `(x @ c)[t]` reads `x[t]` and not all of `x`."""
-    base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+    base, indices = split_read(node)
     if not node.random or not isinstance(base, Apply):
         return None if node.random else node
     first, last = base.children[0], base.children[-1]

@@ -12,13 +12,13 @@ from pgmlang.expr.nodes import (
     Build,
     Count,
     Expr,
-    Gather,
     Guard,
     Plate,
     Random,
     Reduce,
     Symbol,
     plate_symbols,
+    split_read,
 )
 from pgmlang.graph.dependencies import reads_of
 from pgmlang.graph.families import Family, rows_of
@@ -58,7 +58,7 @@ class Unroller:
     def _replacement(self, node: Expr, visit: Rewrite) -> Expr | None:
         if not node.random:
             return node
-        base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+        base, indices = split_read(node)
         if isinstance(base, Random):
             return self._read(node, base, indices, visit)
         if isinstance(node, Build) and self._moves(node.body, {node.symbol}, node.shape[0]):

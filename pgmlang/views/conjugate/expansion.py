@@ -25,7 +25,7 @@ from pgmlang.expr.build import (
     renamed,
     substitute,
 )
-from pgmlang.expr.nodes import Apply, Constant, Expr, Reduce, Switch, plate_symbols
+from pgmlang.expr.nodes import Apply, Constant, Expr, Reduce, Switch, plate_symbols, split_read
 from pgmlang.graph.variables import Variable
 from pgmlang.views.conjugate.polynomials import (
     ONE,
@@ -35,12 +35,7 @@ from pgmlang.views.conjugate.polynomials import (
     gated,
     single,
 )
-from pgmlang.views.conjugate.reading import (
-    Indices,
-    Readers,
-    is_operation,
-    split_read,
-)
+from pgmlang.views.conjugate.reading import Indices, Readers, is_operation
 
 Range = tuple[float, float]
 

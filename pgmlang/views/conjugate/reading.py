@@ -14,15 +14,11 @@ from pgmlang.expr.nodes import (
     Random,
     Stack,
     Switch,
+    split_read,
 )
 
 Indices = tuple[Expr, ...]
 TRUE, FALSE = constant(True), constant(False)
-
-
-def split_read(node: Expr) -> tuple[Expr, Indices]:
-    """What is indexed, and by what."""
-    return (node.base, node.indices) if isinstance(node, Gather) else (node, ())
 
 
 def is_operation(node: Expr, *names: str) -> bool:

@@ -31,6 +31,7 @@ from pgmlang.expr.nodes import (
     Random,
     Reduce,
     Switch,
+    split_read,
 )
 from pgmlang.views.conjugate.reading import alike
 
@@ -136,7 +137,7 @@ class Expander:
         return NotLinear(f"{found.name if found else 'a variable'} is not used linearly")
 
     def _expand(self, node: Expr) -> Form:
-        base, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+        base, indices = split_read(node)
         for index in indices:
             self.known(index, "an index or a condition")
         if isinstance(base, Random):

@@ -13,7 +13,7 @@ from pgmlang.base.errors import DataError
 from pgmlang.expr.affine import box_of
 from pgmlang.expr.build import constant, gather
 from pgmlang.expr.evaluate import DTYPES, Rows, value_of
-from pgmlang.expr.nodes import Expr, Gather, Random, Symbol, is_fixed
+from pgmlang.expr.nodes import Expr, Random, Symbol, is_fixed, split_read
 from pgmlang.graph.families import Weight
 from pgmlang.graph.variables import Variable
 from pgmlang.potentials.gaussian import root_of
@@ -266,7 +266,7 @@ def _present(term: Term, target: Expr, frames: Floats) -> Array:
 
 def _place_of(target: Expr) -> Random | int:
     """A scalar target's cell, or the column of the frames that holds its value."""
-    base, indices = (target.base, target.indices) if isinstance(target, Gather) else (target, ())
+    base, indices = split_read(target)
     if isinstance(base, Random):
         return base
     if not isinstance(base, Feed) or any(index.free or index.random for index in indices):

@@ -24,6 +24,7 @@ from pgmlang.expr.nodes import (
     Switch,
     Symbol,
     plate_symbols,
+    split_read,
 )
 from pgmlang.views.tables.chains import SMALL_TABLE, Combine, chain, gate, tree, wants_gate
 from pgmlang.views.tables.grids import Slot, entries_of, slots_of
@@ -319,7 +320,7 @@ def _coarsening(node: Apply) -> Wrap | None:
 
 def _expanded_product(node: Expr) -> Expr | None:
     """One entry of a matrix product as a sum, which can become a chain."""
-    product, indices = (node.base, node.indices) if isinstance(node, Gather) else (node, ())
+    product, indices = split_read(node)
     if not (isinstance(product, Apply) and product.name == "matmul"):
         return None
     left, right = product.children
