@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Floats, Ints, plain
 from pgmlang.base.errors import DataError, Error, ModelError
 from pgmlang.expr.build import constant, gather
 from pgmlang.expr.evaluate import value_of
@@ -37,7 +37,7 @@ def fixed_value(node: tree.Node, scope: Scope) -> Any:
     numbers = value_of(expr)
     if value.labels:
         return np.asarray(np.array(value.labels.states, object)[numbers], object).tolist()
-    return numbers if numbers.ndim else numbers.item()
+    return plain(numbers)
 
 
 def written_cells(node: tree.Node, request: Request, scope: Scope, axes: Axes | None) -> Cells:

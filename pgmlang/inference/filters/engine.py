@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats, Ints, join
+from pgmlang.base.arrays import Array, Floats, Ints, join, plain
 from pgmlang.base.errors import ImpossibleEvidence, NotApplicable
 from pgmlang.graph.answers import Answer, Marginal, Quality
 from pgmlang.graph.dependencies import variables_read
@@ -122,8 +122,8 @@ class FilterStep(Step):
     def marginal(self, variable: Variable, axes: tuple[Axis, ...], arrays: Summary) -> Marginal:
         """One target's marginal, offline or in a stream, from arrays in its shape."""
         states = variable.domain.states if "probs" in arrays else None
-        plain: dict[str, Any] = {key: a if a.ndim else a.item() for key, a in arrays.items()}
-        return Marginal(axes, states, **plain)
+        parts: dict[str, Any] = {key: plain(a) for key, a in arrays.items()}
+        return Marginal(axes, states, **parts)
 
 
 def part_of(target: Target, whole: Array, leading: int = 0) -> Array:

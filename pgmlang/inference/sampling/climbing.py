@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.arrays import Array, Floats, Ints
+from pgmlang.base.arrays import Array, Floats, Ints, plain
 from pgmlang.base.errors import NotApplicable
 from pgmlang.base.kernel import kernel
 from pgmlang.codegen.function import NO_STREAM, drive
@@ -90,7 +90,7 @@ class _Climbs(Step):
         answer.assignment = {}
         for name, target in self.problem.reported.items():
             values = target.variable.domain.values_of(np.asarray(state[target.elements]))
-            answer.assignment[name] = values if values.ndim else values.item()
+            answer.assignment[name] = plain(values)
         diagnostics = {"starts": len(peaks)} | ({"advice": advice} if advice else {})
         return replace(answer, diagnostics=diagnostics)
 
