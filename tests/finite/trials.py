@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import pgmlang
+from pgmlang.base.errors import FixedValue
 from pgmlang.base.kernel import policy
 from pgmlang.inference import registry
 from tests.finite import checks, shapes, statements
@@ -240,11 +241,19 @@ class Trial:
         taken = self.evidence.settings | self.evidence.forced
         variables = [v for v in self.variables if v.role != "data" and v.kind != COMPUTED]
         columns = [t for t in checks.some_elements(self.random, variables, 3) if t.key not in taken]
+        columns = [t for t in columns if self.is_variable(t)]
         rows = []
         for _ in range(count):
             value = checks.a_likely_value(self.random, self.posterior)
             rows.append({t.key: value(t) for t in columns if self.random.random() < 0.85})
         return columns, rows
+
+    def is_variable(self, term):
+        """A formula that reads nothing random is a fixed value, which cannot be observed."""
+        try:
+            return bool(self.model.namespace.target(self.style.finish(term.text)))
+        except FixedValue:
+            return False
 
     def cell(self, kind, number):
         if number is None or kind.form == "int":
@@ -351,8 +360,10 @@ def row_of(batch, number):
     if "joint" in batch:
         row["joint"] = batch["joint"] | {"probs": batch["joint"]["probs"][number]}
     if "marginals" in batch:
-        marginals = batch["marginals"].items()
-        row["marginals"] = {name: m | {"probs": m["probs"][number]} for name, m in marginals}
+        row["marginals"] = {
+            name: own | {key: own[key][number] for key in own.keys() & {"probs", "mean", "sd"}}
+            for name, own in batch["marginals"].items()
+        }
     return row
 
 
