@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.base.arrays import Floats, Ints
+from pgmlang.base.arrays import Array, Floats, Ints
 from pgmlang.base.errors import Error
 from pgmlang.distributions import Simple
 from pgmlang.expr.build import apply, gather
@@ -61,12 +61,14 @@ class _FromPrior(Ancestral):
         """The weight of a draw that puts every reading at its peak."""
         graph, known, total = self.problem.core[0], self.problem.numbers(numbers), 0.0
         filled = np.nan_to_num(known)
-        values = {v.node: filled[v.ids][None].astype(DTYPES[v.node.kind]) for v in graph.variables}
+        values: dict[Expr, Array] = {
+            v.node: filled[v.ids][None].astype(DTYPES[v.node.kind]) for v in graph.variables
+        }
         expander = _expander_of(self.problem)
         for family in graph.families:
             if not isinstance(family, Draw):
                 continue
-            if (seen := ~np.isnan(known[defined_elements(family)]).all(axis=1)).any():
+            if (seen := np.asarray(~np.isnan(known[defined_elements(family)]).all(axis=1))).any():
                 peak = _at_its_peak(restricted(family, seen), expander)
                 total += Rows(values).expand(peak.plate).column(peak.log_weight).sum()
         return total
