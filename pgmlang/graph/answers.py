@@ -258,11 +258,12 @@ def _plain_rows(value: Any, possible: Bools | None) -> Any:
 
 def combine_answers(answers: Sequence[Answer], merge: Callable[[list[Any]], Any]) -> Answer:
     """An answer like the first, in which each array is `merge` of that array in every one."""
+    draws_axis = int(answers[0].possible is not None)
 
     def merged(parts: list[Any]) -> Any:
         first = parts[0]
         if isinstance(first, Marginal | Joint):
-            arrays = merged([part.arrays() for part in parts])
+            arrays = merged(_thinned([part.arrays() for part in parts], draws_axis))
             if isinstance(first, Joint):
                 return replace(first, **arrays)
             return Marginal(first.axes, first.states, **arrays)
@@ -281,6 +282,16 @@ def combine_answers(answers: Sequence[Answer], merge: Callable[[list[Any]], Any]
         algorithms=list(dict.fromkeys(name for answer in answers for name in answer.algorithms)),
         **{key: merged([getattr(answer, key) for answer in answers]) for key in arrays},
     )
+
+
+def _thinned(parts: list[dict[str, Any]], axis: int) -> list[dict[str, Any]]:
+    """With as many draws each as the fewest, since some rows' chains run for longer."""
+    if any(part.get("draws") is None for part in parts):
+        return parts
+    counts = [part["draws"].shape[axis] for part in parts]
+    fewest = min(counts)
+    kept = (np.arange(fewest) * count // max(fewest, 1) for count in counts)
+    return [p | {"draws": p["draws"].take(at, axis)} for p, at in zip(parts, kept, strict=True)]
 
 
 def worst_quality(qualities: Iterable[Quality]) -> Quality:

@@ -338,3 +338,13 @@ def test_a_split_that_cannot_be_is_refused_alike(algorithm, names, message):
         y ~ Normal(x, 0.3)"""
     with pytest.raises(pgmlang.Error, match=f"(?m){message}"):
         pgmlang.loads(source).compile("marginal(x)", using=f"{algorithm}(sample = [{names}])")
+
+
+def test_a_row_of_a_batch_that_leaves_nothing_to_integrate_is_answered():
+    model = pgmlang.loads("x ~ Normal(0, 1)\ny ~ Cauchy(x, 0.5)\nw ~ Cauchy(x, 0.5)")
+    rows = {"y": [0.3, 2.0, None], "w": [None, 2.5, 1.0]}
+    batch = model.compile("marginal(x)", given=list(rows), seed=1).run_batch(rows)
+    grid = np.linspace(-8, 8, 1601)
+    for mean, readings in zip(batch["x"].mean, [[0.3], [2.0, 2.5], [1.0]], strict=True):
+        weights = np.exp(-(grid**2) / 2) / (0.25 + (grid[:, None] - readings) ** 2).prod(axis=1)
+        assert mean == pytest.approx(weights @ grid / weights.sum(), abs=0.1)

@@ -201,7 +201,12 @@ def _step(problem: Problem, request: Request, choose: Choice) -> Step | str:
 
     def design(posterior: Posterior) -> Sweep:
         splitter = Splitter(posterior, kept)
-        split = choose(splitter)
+        try:
+            split = choose(splitter)
+        except NotApplicable:
+            if request.named or posterior is problem.derived(Posterior.of):
+                raise
+            return plain_designs.best_mix(posterior)  # a batch's row may leave nothing to integrate
         left = [v.name for v in splitter.candidates if v not in split.integrated]
         if names is not None and left:
             stuck, given = listing(left), listing(names) or "nothing"

@@ -41,7 +41,7 @@ _WALKED_ALONE = 8  # coordinates, beyond which a random walk needs moves of sing
 
 
 def propose_default(problem: Problem, request: Request) -> Step | str:
-    return chain_step(problem, request, _best_mix)
+    return chain_step(problem, request, best_mix)
 
 
 def propose_hmc(problem: Problem, request: Request) -> Step | str:
@@ -58,7 +58,7 @@ def propose_metropolis(problem: Problem, request: Request) -> Step | str:
     return chain_step(problem, request, _metropolis)
 
 
-def _best_mix(posterior: Posterior) -> Sweep:
+def best_mix(posterior: Posterior) -> Sweep:
     """Exact conditionals where they are all there is and mix well; else NUTS.
 
     Gibbs sticks in the neck under a hierarchical scale. Over many effects that the data pin down
