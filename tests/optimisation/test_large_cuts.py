@@ -88,3 +88,17 @@ def test_a_huge_cost_one_way_leaves_the_small_one_the_other_way():
     model = pgmlang.loads(NETWORK, {"gain": gain, "ends": ends, "capacity": capacity})
     answer = model.query("map() using graph_cut")
     assert answer.log_score == greatest_score(gain, ends, capacity)
+
+
+def test_layers_are_not_cut_where_rounding_would_lose_the_costs():
+    cost = np.random.default_rng(0).random((12, 4))
+    text = """data cost[N, L]: real
+    var x[N]: 0..<L
+    for i in 0..<N { energy cost[i, x[i]] }
+    for i in 1..<N { energy 1e18 * max(x[i] - x[i-1], 0) }"""
+    model, least = pgmlang.loads(text, {"cost": cost}), np.zeros(4)
+    with pytest.raises(pgmlang.NotApplicable, match="rounding"):
+        model.query("map() using graph_cut")
+    for row in cost:
+        least = row + np.minimum.accumulate(least[::-1])[::-1]
+    assert model.query("map()").log_score == pytest.approx(-least.min())

@@ -21,6 +21,7 @@ _BYTES_PER_DIFFUSED_EDGE = 16
 _LAYERED_SLOWDOWN = 20  # paths through the layers of ordered states are long
 _USUAL_CYCLES, _SECONDS_PER_MOVED_EDGE = 4, 2e-8
 _MOST_BYTES_WITH_FLOWS = 1 << 28  # a megapixel image does without them, to stay within 500 MB
+_WIDEST_RANGE, _SAMPLED_NODES = 1e11, 10_000
 
 _FAILURES = {
     proofs.METRIC: "is not a metric, since a detour through a third state can cost less",
@@ -37,6 +38,8 @@ def graph_cut(field: Field, request: Request) -> Job | str:
     nodes, edges = field.count, couplings.count
     reason = "every term is submodular, so one minimum cut gives the best assignment"
     if layers > 1:
+        if _drowns_unary(field, couplings):
+            return "its terms on pairs are so large that rounding would lose the others"
         nodes, edges = nodes * layers, (edges * _links_per_edge(couplings) + nodes * layers)
     seconds = _SECONDS_PER_EDGE * (nodes + edges) * (_LAYERED_SLOWDOWN if layers > 1 else 1)
     held = _BYTES_PER_NODE * nodes + _BYTES_PER_EDGE * edges * (2 if layers > 1 else 1)
@@ -49,6 +52,16 @@ def graph_cut(field: Field, request: Request) -> Job | str:
         best.bound(best.energy)
 
     return Job(Estimate(reason, _SECONDS_TO_START + seconds, held + field.unary.nbytes), run)
+
+
+def _drowns_unary(field: Field, couplings: Couplings) -> bool:
+    """Layers add the terms on pairs to those on single variables, and later take them away."""
+    with np.errstate(invalid="ignore"):
+        steps = np.abs(np.diff(field.unary[:, :: 1 + field.count // _SAMPLED_NODES], axis=0))
+    steps = steps[(steps > 0) & (steps < np.inf)]
+    weight, costs = np.abs(couplings.edges.weight), np.abs(couplings.edges.costs)
+    largest = weight.max(initial=0) * costs.max(initial=0, where=costs < np.inf)
+    return bool(len(steps) and largest > _WIDEST_RANGE * np.median(steps))
 
 
 def _too_wide(couplings: Couplings) -> str | None:
