@@ -209,6 +209,9 @@ class Scalars(Blocks):
                 yield start
             return
         name, (low, _), (_, high) = self.fresh("i"), start.interval, stop.interval
+        if stop.number == _LARGEST_LITERAL and not self.block.loops:
+            # LLVM makes no vectors of a loop that it knows to be short. An inner one it unrolls.
+            stop = self.slot(stop.number)
         ends = (
             f"{stop.text} - 1, {start.text} - 1, -1" if backwards else f"{start.text}, {stop.text}"
         )
