@@ -108,6 +108,14 @@ def test_large_products_in_pieces_or_as_matrices(sizes, task, spread, compiled):
     check(problem, [[]], answer("junction_tree", problem, threads=2))
 
 
+def test_beliefs_are_read_from_a_large_table_in_pieces(compiled):
+    rng, sizes = np.random.default_rng(5), (4,) * 10 + (2,)
+    scopes = list(itertools.combinations(range(len(sizes)), 2))
+    logs = [rng.normal(size=np.take(sizes, scope)) / 4 for scope in scopes]
+    problem = problem_of(tables_of(sizes, scopes, logs), targets=[[0], [10], [5], [7, 2]])
+    check(problem, [[]], answer("junction_tree", problem, threads=2))
+
+
 @pytest.mark.parametrize("task", ["sum", "max", "sample"])
 @pytest.mark.parametrize(("name", "memory"), [("junction_tree", PLENTY), ("conditioning", 1 << 22)])
 def test_threads_change_no_bit_of_the_answer(name, memory, task, compiled):

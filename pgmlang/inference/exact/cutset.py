@@ -13,6 +13,8 @@ from pgmlang.inference.finite import FiniteProblem
 BYTES_PER_CASE = 40  # its log weight, and NumPy's temporaries
 _LEAST_LOSS = 0.007  # among variables that repeat almost no work, the gain decides
 _WORTH_OF_ROOM_FOR_TWO = 1.15  # two cases at once can use two threads
+_CACHED_BYTES = 12 << 20  # of a case, so that two of them stay in the cache that cores share
+_WORTH_OF_CACHE = 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +59,13 @@ def choose_cases(
                 cases = Cases(weigher, engine, count)
                 if cases.engine_bytes <= room:
                     roomy = count == 1 or 2 * cases.engine_bytes <= room
+                    cached = count == 1 or cases.engine_bytes <= _CACHED_BYTES
                     seconds = cases.seconds * (1 if roomy else _WORTH_OF_ROOM_FOR_TWO)
+                    seconds *= 1 if cached else _WORTH_OF_CACHE
                     if seconds < least:
                         best, least = cases, seconds
-                    if roomy and not engine.schedule.recomputes:
+                    done = cached or cases.seconds >= least  # a larger cutset only adds work
+                    if roomy and done and not engine.schedule.recomputes:
                         return best
                     if roomy:
                         break

@@ -1,6 +1,5 @@
 """Takes a long schedule in stages, to stop between them and to share out large products."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import pairwise
@@ -31,7 +30,7 @@ T = TypeVar("T")
 STAGE_COST = 1 << 23  # about 4 ms, or 0.1 s if it needs logs
 _LARGE = 1 << 20  # the work in a product that has a stage of its own
 _PIECE = 1 << 18
-_SHORTEST_PIECE = 256  # entries of a result; fixing a faster variable spoils the vectors
+_SHORTEST_PIECE = 256  # entries in a row; fixing a faster variable spoils the vectors
 _LEAST_REUSE_FOR_BLAS = 12  # the work for each entry that must be copied
 
 
@@ -127,13 +126,15 @@ def _pieces(code: Code, index: int) -> int:
         start, end = code.target_variable_start[subject : subject + 2]
     else:
         start, end = code.nodes[subject, [START, END]]
-    lengths = code.sizes[code.variables[start:end]].tolist()
-    pieces, remaining = 1, math.prod(lengths)
-    for length in lengths:
-        remaining //= length
+    scope = laid_out = code.variables[start:end]
+    if action == BELIEF:  # its time goes into reading the host, and not into its few entries
+        laid_out = code.variables[slice(*code.nodes[code.host[subject], [START, END]])]
+    pieces = 1
+    for variable in scope:
+        remaining = code.sizes[laid_out[laid_out > variable]].prod()
         if work <= pieces * (_PIECE if remaining >= _SHORTEST_PIECE else 2 * STAGE_COST):
             break
-        pieces *= length
+        pieces *= int(code.sizes[variable])
     return pieces
 
 
