@@ -70,3 +70,15 @@ def test_plates_give_what_tables_do(name, labels, monkeypatch):
     assert by_plates.log_evidence == pytest.approx(by_tables.log_evidence, abs=1e-6)
     assert by_plates["x[3:5, 4]"].probs[:, 1] == pytest.approx(by_tables.value, abs=1e-7)
     assert by_tables.value[0] == 1
+
+
+def test_plates_bear_zeros_that_rule_out_no_state(monkeypatch):
+    text = GRID.replace("energy 0.3 * (x[i, j] > x[i, j-1])", "require x[i, j] + x[i, j-1] < 4")
+    random = np.random.default_rng(0)
+    data = {"cost": random.normal(size=(48, 48, 3)), "tie": random.random((48, 48))}
+    general = "bp(tolerance = 1e-10, schedule = residual)"
+    by_tables = pgmlang.loads(text, data).query("expect(x[3:5, 4] == 1)", using=general)
+    monkeypatch.delattr(Workspace, "add_factors")
+    by_plates = pgmlang.loads(text, data).query("marginal(x)", using="bp(tolerance = 1e-10)")
+    assert by_plates.log_evidence == pytest.approx(by_tables.log_evidence, abs=1e-6)
+    assert by_plates["x"].probs[3:5, 4, 1] == pytest.approx(by_tables.value, abs=1e-7)

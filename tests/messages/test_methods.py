@@ -81,6 +81,19 @@ def test_the_pairwise_loops_match_the_general_one(table, maximise, settings):
     assert found[0].log_weight == pytest.approx(found[1].log_weight, abs=1e-7)
 
 
+@pytest.mark.parametrize("schedule", ["sequential", "parallel"])
+@pytest.mark.parametrize("scale", [1, 30, 900])
+@pytest.mark.parametrize(
+    "allowed", [[[1, 1], [1, 0]], np.eye(2), 1 - np.eye(3), np.tri(3), DISTANCE[:5, :5] < 2]
+)
+def test_pairwise_sums_around_zeros_are_exact_on_a_tree(allowed, scale, schedule):
+    random, table = np.random.default_rng(scale), np.where(allowed, 0.0, -np.inf)
+    unary = list(random.normal(0, scale, (6, len(table))))
+    edges = [(0, 1), (2, 1), (1, 3), (3, 4), (5, 3)]
+    field = families.field_of(unary, [(edge, table) for edge in edges])
+    assert_exact(propagation.bp(field, job(schedule=schedule)), field)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_large_regions_are_a_junction_tree(seed):
     field = tangle(seed)

@@ -56,7 +56,7 @@ def _records(
     record: Any = Algorithm(name, family, applies_to, guarantee, questions, propose, options)
     if name not in SUMMED_ON_PLATES:
         return (record,)
-    grids = replace(record, applies_to="a wide grid with no zeros, in less memory", reads="graph")
+    grids = replace(record, applies_to="a wide grid, in less memory", reads="graph")
     return record, replace(grids, questions=_ON_PLATES, propose=on_plates)
 
 

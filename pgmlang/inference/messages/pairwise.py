@@ -1,9 +1,10 @@
-"""Belief propagation where every table joins two variables of one size and holds no zero.
+"""Belief propagation where every table joins two variables of one size.
 
 A variable's incoming messages lie side by side. Sums use weights and maxima use logs; a message
 about two states is one ratio.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,15 +29,16 @@ class Edges(NamedTuple):
     table: Array
 
 
-def is_pairwise(field: Field) -> bool:
+def is_pairwise(field: Field, zeros: bool = False) -> bool:
     sizes, scopes = field.sizes, field.scopes
     alike = len(scopes) > 0 and sizes.min() == sizes.max()
-    return bool(alike and len(scopes.elements) == 2 * len(scopes) and not field.has_zeros)
+    alike = alike and len(scopes.elements) == 2 * len(scopes)
+    return bool(alike and (zeros or not field.has_zeros))
 
 
 def suits(field: Field, maximise: bool) -> bool:
     safe = maximise or field.pull < _MOST_PULL
-    return is_pairwise(field) and not len(field.asked) and safe
+    return is_pairwise(field, zeros=not maximise) and not len(field.asked) and safe
 
 
 def directed(field: Field) -> tuple[Edges, Floats]:
@@ -90,7 +92,7 @@ class PairwiseSweeper:
         peaks = logs.max(axis=(1, 2))
         self._taken_out = float(peaks @ np.bincount(self.edges.table, minlength=len(peaks))) / 2
         logs -= peaks[:, None, None]
-        self._reach, self._slope = _bands(logs)
+        self._reach, self._slope = _bands(np.where(logs > -np.inf, logs, -1e100))
         self._tables = logs if maximise else np.exp(logs)
         self._as_ratios = self.size == 2 and not maximise
         rows = np.where(self._reach > 0, 2 * self._reach, self.size).mean()
@@ -137,6 +139,15 @@ class PairwiseSweeper:
             change = sweep(*state, backwards, damping, self._reach, self._slope, scratch)
         self._messages, self._sweeps = out, self._sweeps + 1
         return float(change)
+
+    def is_in_range(self) -> bool:
+        """Whether no product of the latest messages can leave a float, as zeros may make one."""
+        most = np.exp(_MOST_PULL / self._most_edges)
+        return bool(1 / most < self._messages.min() and self._messages.max() < most)
+
+    @cached_property
+    def _most_edges(self) -> int:
+        return int(np.diff(self.edges.start).max())
 
     def solution(self) -> Solution:
         """For sums, this uses the messages up."""

@@ -53,10 +53,21 @@ def _grid(problem: Problem) -> _Grid | None:
     if not (nodes[problem.given.elements].all() and nodes[problem.targets.elements].all()):
         return None
     view = pairwise_view(graph)  # not kept, since the field below holds it all
-    if isinstance(view, str) or not (too_wide := view.too_wide(len(problem.given.elements))):
+    observed, using = len(problem.given.elements), problem.query.using
+    bears_zeros = using is not None and using.algorithm == "bp" and not observed
+    if isinstance(view, str) or not (too_wide := view.too_wide(observed, bears_zeros)):
         return None
     field = _as_weights(view.field)
-    return _Grid(view.nodes, field, too_wide) if field else None
+    if not field or (view.field.couplings.hard and not _rules_out_no_state(field)):
+        return None
+    return _Grid(view.nodes, field, too_wide)
+
+
+def _rules_out_no_state(field: Field) -> bool:
+    """Otherwise the zeros must first be followed through the grid, which is done on tables."""
+    allowed = field.logs.reshape(-1, field.sizes[0], field.sizes[0]) > -np.inf
+    supported = allowed.any(axis=1).all() and allowed.any(axis=2).all()
+    return bool(supported and field.unary.min() > -np.inf)
 
 
 def _as_weights(energy: energies.Field) -> Field | None:

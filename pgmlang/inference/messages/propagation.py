@@ -39,8 +39,38 @@ _USUAL_SIZE, _SWEEP_WORK, _TREE_WORK = 4096, 1e7, 3e7  # for regions that the us
 def bethe_sweeper(field: Field, maximise: bool = False, schedule: str = "sequential") -> Sweeper:
     """The quickest sweeper for ordinary belief propagation."""
     if schedule != "residual" and suits(field, maximise):
-        return PairwiseSweeper(field, maximise)
+        return _WhileInRange(field) if field.has_zeros else PairwiseSweeper(field, maximise)
+    return _general_sweeper(field, maximise)
+
+
+def _general_sweeper(field: Field, maximise: bool = False) -> Sweeper:
     return RegionSweeper(field, regions.factor_regions(field.scopes, len(field.sizes)), maximise)
+
+
+class _WhileInRange:
+    """Pairwise sums around zeros. If those drive a message towards 0, the general sweeper, which
+    can bear that, starts again."""
+
+    def __init__(self, field: Field) -> None:
+        self._field = field
+        self._sweeper: Sweeper = PairwiseSweeper(field)
+        self.work = self._sweeper.work
+
+    def start(self, unary: Floats, tilt: Floats | None) -> None:
+        self._began = unary, tilt
+        self._sweeper.start(unary, tilt)
+
+    def sweep(self, settings: Settings) -> float:
+        change = self._sweeper.sweep(settings)
+        if not isinstance(self._sweeper, PairwiseSweeper) or self._sweeper.is_in_range():
+            return change
+        self._sweeper = _general_sweeper(self._field)
+        self.work = self._sweeper.work
+        self.start(*self._began)
+        return self.sweep(settings)
+
+    def solution(self) -> Solution:
+        return self._sweeper.solution()
 
 
 def bp(field: Field, job: Job) -> Solution:

@@ -54,10 +54,11 @@ class PairwiseView:
     outputs: list[Definition]  # nothing with weight reads them; each follows those that it reads
     log2_row: float  # of the joint states along the shorter side of its widest grid, or 0
 
-    def too_wide(self, observed: int) -> str | None:
+    def too_wide(self, observed: int, despite_zeros: bool = False) -> str | None:
         """Why elimination is hopeless. Zeros or many observed nodes could still cut the grid up."""
         field = self.field
-        if self.log2_row < _WIDE_GRID or field.couplings.hard or observed > field.count // 10:
+        cut_up = (field.couplings.hard and not despite_zeros) or observed > field.count // 10
+        if self.log2_row < _WIDE_GRID or cut_up:
             return None
         return f"a row of the grid has 2^{self.log2_row:.0f} joint states, which is too wide for it"
 
