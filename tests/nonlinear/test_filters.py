@@ -52,6 +52,35 @@ def test_against_the_textbook_with_gaps_inputs_and_changing_noise(using, mode):
     assert model.query("evidence()", using=using).log_evidence == pytest.approx(evidence)
 
 
+def test_a_sensor_that_reads_one_of_many_states(mode):
+    text = """
+    data y[T, 2]: real
+    data A[4, 4]: real
+    var x[T, 4]: real
+    x[0] ~ Normal(0, 1)
+    for t in 1..<T { x[t] ~ Normal(A @ x[t-1], 0.5) }
+    for t in 0..<T { y[t] ~ Normal([sin(x[t, 0]), x[t, 0]^2], 0.5) }
+    """
+    motion = np.random.default_rng(1).normal(0, 0.4, (4, 4))
+    # Only the first pair of sigma points moves x[0], and this kappa puts them as far out as ours.
+    filtered, smoothed, _ = filter_and_smooth(
+        unscented(1, 0, -1),
+        np.zeros(4),
+        np.eye(4),
+        lambda x, _: motion @ x,
+        lambda _: np.eye(4) / 4,
+        lambda x: np.array([np.sin(x[0]), x[0] ** 2]),
+        np.eye(2) / 4,
+        READINGS,
+    )
+    model = pgmlang.loads(text, {"y": READINGS, "A": motion})
+    for question, truth in (("filter(x)", filtered), ("marginal(x)", smoothed)):
+        found = model.query(question, using="ukf").marginals["x"]
+        means, covariances = map(np.array, zip(*truth, strict=True))
+        assert found.mean == pytest.approx(means, abs=1e-8)
+        assert found.covariance == pytest.approx(covariances, abs=1e-8)
+
+
 @both
 def test_a_stream_gives_the_same_numbers(using):
     stream = pgmlang.loads(PENDULUM, {"y": READINGS, "push": PUSH}).stream("filter(x)", using=using)

@@ -32,7 +32,7 @@ def new_array(readings: int, states: int, noises: int, smoothing: bool = False) 
 
 
 @in_place
-def _gather(array: Floats, rows: tuple[int, int], used: int, tolerance: float) -> int:
+def triangularise_rows(array: Floats, rows: tuple[int, int], used: int, tolerance: float) -> int:
     """Triangularise a range of rows; how many columns are then in use."""
     for row in range(rows[0], rows[1]):
         own = np.uint64(row)  # unsigned, so that no index is tested for being negative
@@ -70,7 +70,7 @@ def triangularise(array: Floats, used: int, tolerance: float) -> None:
     A row that earlier rows fix to within `tolerance` gets a column of zeros, so that the triangle
     is unique. That takes a spare column for each row.
     """
-    _gather(array, (0, len(array)), used, tolerance)
+    triangularise_rows(array, (0, len(array)), used, tolerance)
 
 
 @in_place
@@ -83,9 +83,9 @@ def condition(array: Floats, outputs: int, used: int, values: Floats, tolerance:
         if values[row] != values[row]:
             for column in range(used):
                 array[row, column] = 0.0
-    used = _gather(array, (0, outputs), used, tolerance)
+    used = triangularise_rows(array, (0, outputs), used, tolerance)
     if used > len(array):
-        _gather(array, (outputs, len(array)), used, tolerance)
+        triangularise_rows(array, (outputs, len(array)), used, tolerance)
     log_normaliser = 0.0
     for row in range(len(values)):
         if array[row, row] > 0:

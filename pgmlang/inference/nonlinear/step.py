@@ -11,10 +11,16 @@ from typing import Any
 import numpy as np
 
 from pgmlang.base.arrays import Array, Bools, Floats, Ints
-from pgmlang.base.kernel import kernel, kernel_with
+from pgmlang.base.kernel import kernel
 from pgmlang.codegen.natives import invoke
 from pgmlang.inference.gaussian.smoother import keep
-from pgmlang.inference.gaussian.step import ROUNDING, condition, correct, take_belief, triangularise
+from pgmlang.inference.gaussian.step import (
+    ROUNDING,
+    condition,
+    correct,
+    take_belief,
+    triangularise_rows,
+)
 from pgmlang.potentials.kernels import inlined_kernel
 
 READINGS = -1  # the function's index for the readings; 2s is stage s, and 2s + 1 its means alone
@@ -28,23 +34,35 @@ def _nearest_turn(angle: float) -> float:
 
 @inlined_kernel
 def _move(source: Floats, line: int, target: Floats, place: int, used: int) -> None:
-    """Copy the first `used` numbers of a line, and clear the rest of its new place."""
-    for column in range(target.shape[1]):
-        target[place, column] = source[line, column] if column < used else 0.0
+    """Copy the first `used` numbers of a line. Unsigned indices are not tested for their sign."""
+    for column in range(np.uint64(used)):
+        target[np.uint64(place), column] = source[np.uint64(line), column]
 
 
-@kernel_with(no_cpython_wrapper=True)
+@inlined_kernel
 def _turn(
-    joint: Floats, lines: Ints, start: int, count: int, first_old: int, spare: Floats, used: int
+    joint: Floats,
+    lines: Ints,
+    start: int,
+    reads: int,
+    others: int,
+    first_old: int,
+    spare: Floats,
+    used: int,
 ) -> int:
-    """Rotate some lines and those from `first_old` on to a triangle. Returns its size."""
+    """Rotate the lines that are read to a triangle; the others, and those from `first_old` on,
+    follow. Returns how many columns are then in use."""
+    count = reads + others
     size = count + len(joint) - first_old
+    # While the followers are few, it pays to gather them into few columns too.
+    turned = size if size <= 2 * reads else reads
     for at in range(size):
-        _move(joint, lines[start + at] if at < count else first_old + at - count, spare, at, used)
-    triangularise(spare[:size], used, ROUNDING)
+        line = lines[start + at] if at < count else first_old + at - count
+        _move(joint, line, spare, at, used + turned)
+    used = triangularise_rows(spare[:size], (0, turned), used, ROUNDING)
     for at in range(size):
-        _move(spare, at, joint, lines[start + at] if at < count else first_old + at - count, size)
-    return size
+        _move(spare, at, joint, lines[start + at] if at < count else first_old + at - count, used)
+    return size if turned == size else used
 
 
 @kernel
@@ -80,12 +98,17 @@ def advance(
     states, first_old, total = len(mean), len(point), 0.0
     values, centre = np.full(centres.shape[1] - states, np.nan), np.zeros(centres.shape[1])
     spare, frame = np.empty_like(joint), np.empty(frames.shape[1])
+    flat_joint, flat_array = (
+        joint.reshape(-1),
+        array.reshape(-1),
+    )  # cleared sooner than line by line
     for time in range(len(frames)):
         for column in range(len(frame)):
             frame[column] = frames[time, column]
-        for row in range(len(joint)):
-            for column in range(joint.shape[1]):
-                joint[row, column] = 0.0
+        for at in range(len(flat_joint)):
+            flat_joint[at] = 0.0
+        for at in range(len(flat_array)):
+            flat_array[at] = 0.0
         for row in range(inherited):
             point[row] = mean[row]
             for column in range(row + 1):
@@ -107,7 +130,7 @@ def advance(
             if stages[stage, 7]:
                 if stage > 0 or listed[start + reads - 1] >= reads:
                     used = _turn(
-                        joint, listed, start, reads + stages[stage, 2], first_old, spare, used
+                        joint, listed, start, reads, stages[stage, 2], first_old, spare, used
                     )
                 if not _sample(
                     function, stages, stage, listed, angular, scaling, frame, result, work, stream,
@@ -160,7 +183,6 @@ def _lay_out(
             _move(joint, last[at], array, place, used)
             centre[place] = point[last[at]]
         else:
-            _move(joint, 0, array, place, 0)
             centre[place] = 0.0
     for at in range(readings):
         values[at] = result[at]
