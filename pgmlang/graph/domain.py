@@ -12,6 +12,8 @@ from pgmlang.base.errors import listing
 from pgmlang.expr.evaluate import DTYPES
 from pgmlang.expr.nodes import Kind
 
+LARGEST_INTEGER = 2**53  # floats hold every integer below this
+
 State: TypeAlias = bool | int | float | str
 DomainKind: TypeAlias = Literal[
     "bool", "labels", "integers", "int", "real", "positive", "probability", "simplex", "covariance"

@@ -11,7 +11,7 @@ from pgmlang.base.errors import DataError, Error, ModelError
 from pgmlang.expr.build import constant, gather
 from pgmlang.expr.nodes import Expr, variables_in
 from pgmlang.formats.data import Request
-from pgmlang.graph.domain import BOOL, INT, REAL, Domain
+from pgmlang.graph.domain import BOOL, INT, LARGEST_INTEGER, REAL, Domain
 from pgmlang.graph.variables import Axis, Role, Variable
 from pgmlang.lowering.blocks import Block, Layout, Line, only_where
 from pgmlang.lowering.inputs import (
@@ -85,6 +85,10 @@ def new_variable(
     """Add a variable to a block, and return its value in the current row. Its ids come later."""
     whole = layout.axes + axes
     check_size(math.prod(axis.size for axis in whole), name.text, name.span)
+    ends = (domain.states[0], domain.states[-1]) if domain.kind == "integers" else ()
+    if any(abs(int(end)) >= LARGEST_INTEGER for end in ends):
+        message = f"a state of {name.text} is past the limit of 2^53 for integers"
+        raise ModelError(message, name.span, "quote such numbers, to make them labels")
     if values is not None:
         values = np.array(np.broadcast_to(values, [axis.size for axis in whole]))
     variable = Variable(

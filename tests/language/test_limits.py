@@ -60,3 +60,9 @@ def test_a_grid_is_three_families():
     """
     graph = pgmlang.loads(text, {"cost": np.zeros((1000, 1000, 2))}).graph
     assert (graph.element_count, len(graph.families)) == (1_000_000, 3)
+
+
+@pytest.mark.parametrize("text", ["x ~ {1: 0.5, %d: 0.5}", "var x: {-%d, 0}"])
+def test_a_state_that_floats_cannot_hold(text):
+    with pytest.raises(pgmlang.Error, match="past the limit of 2"):
+        pgmlang.loads(text % (2**53 + 1))

@@ -18,12 +18,10 @@ from pgmlang.formats.data.numerals import (
     parse_numbers,
     quoted,
 )
-from pgmlang.graph.domain import Domain, spell
+from pgmlang.graph.domain import LARGEST_INTEGER, Domain, spell
 
 # A flat list of str, bool, int, float and None, or a flat array of numbers. NaN is missing too.
 Values: TypeAlias = list[Any] | Array
-
-_LARGEST_INTEGER = 2**53  # floats hold every integer below this
 
 
 def fold(text: str) -> str:
@@ -107,7 +105,7 @@ def _allowed(numbers: Floats, domain: Domain) -> Bools:
     elif domain.finite:
         allowed = np.isin(numbers, domain.numbers)
     elif domain.kind == "int":
-        allowed = (numbers == np.floor(numbers)) & (np.abs(numbers) < _LARGEST_INTEGER)
+        allowed = (numbers == np.floor(numbers)) & (np.abs(numbers) < LARGEST_INTEGER)
     elif domain.kind == "positive":
         allowed = numbers > 0
     elif domain.kind in ("probability", "simplex"):
