@@ -84,7 +84,7 @@ def approximation(inputs: Inputs) -> Iterator[Row]:
         if network.name == "Grids_15":
             model = pgmlang.load(network.path)
             exact = model.query("marginal()").marginals
-            for seconds, least in ((10, 2), (1, 1)):
+            for seconds, least in ((10, 2), (1, None)):  # either would meet the target
                 query = partial(model.query, "marginal()", memory="1MB", time=seconds)
                 found = _best_so_far(query).marginals
                 error = np.mean([np.abs(found[x].probs - exact[x].probs).sum() / 2 for x in exact])
