@@ -38,9 +38,14 @@ def split(problem: Problem) -> list[Problem]:
     query = problem.query
     touched = [variables_touched(family) for family in graph.families]
     together = variables_read(query.expression) if query.expression else []
+    # A predictive draw is held by a copy of its target's variable.
+    ends = (
+        [t.elements.min(), t.elements.max()] if t.elements.size else [] for t in problem.targets
+    )
+    holders = [[graph.variable_of(int(end)).node for end in own] for own in ends]
     if query.question == "joint":
-        together = [target.variable.node for target in problem.targets]
-    for nodes in (*touched, together):
+        together = [node for nodes in holders for node in nodes]
+    for nodes in (*touched, *holders, together):
         linked = [part_of(node) for node in nodes if node in leader]
         leader.update((node, linked[0]) for node in linked)
     heads = list(dict.fromkeys(map(part_of, leader)))
@@ -60,9 +65,8 @@ def split(problem: Problem) -> list[Problem]:
         families = tuple(
             f for f, nodes in zip(graph.families, touched, strict=True) if place(nodes) == part
         )
-        targets = Targets(
-            t for t in problem.targets if place(together or [t.variable.node]) == part
-        )
+        pairs = zip(problem.targets, holders, strict=True)
+        targets = Targets(target for target, nodes in pairs if place(together or nodes) == part)
         asks = len(targets) or (query.expression and place(together) == part)
         own = replace(query, evidence=Evidence()) if asks else Query("evidence", query.text)
         own_graph = replace(graph, families=families, dropped=~inside & ~problem.observed)

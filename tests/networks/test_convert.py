@@ -159,3 +159,11 @@ def test_do_replaces_a_uai_table_that_does_not_sum_to_one(tmp_path):
     path = saved(tmp_path, "a.uai", "BAYES 2 2 2 2 1 0 2 0 1 2 .3 .7 4 .9 .099 .2 .8")
     answer = pgmlang.load(path).query("marginal(x0) do x1 = 0")
     np.testing.assert_allclose(answer["x0"].probs, [0.3, 0.7])
+
+
+def test_a_negative_index_keeps_its_sign_in_a_name(tmp_path):
+    text = "var x[-1..1]: bool\nfor i in -1..1 { x[i] ~ Bernoulli(0.5 + i / 4) }"
+    (tmp_path / "signs.pgm").write_text(text)
+    convert(tmp_path / "signs.pgm", tmp_path / "signs.bif")
+    answer = pgmlang.load(tmp_path / "signs.bif").query("marginal()")
+    assert [answer[name].probs[1] for name in ("x_minus1", "x_1")] == pytest.approx([0.25, 0.75])

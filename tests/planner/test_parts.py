@@ -16,3 +16,15 @@ def test_finite_variables_are_not_switches_of_an_unrelated_gaussian():
     assert answer["a8"].probs == pytest.approx(np.full(9, 1 / 9))
     assert (answer["level"].mean, answer["level"].sd) == pytest.approx((0.5, 0.5**0.5))
     assert answer.log_evidence == pytest.approx(stats.norm.logpdf(1, 0, 2**0.5))
+
+
+def test_a_predictive_draw_goes_with_the_part_that_makes_it():
+    model = pgmlang.loads("""
+    data y: real = 1
+    level ~ Laplace(0, 1)
+    y ~ Normal(level, 1)
+    data z: real = 0
+    z ~ Normal(30, 2)
+    """)
+    draws = model.query("sample(level, z, n = 2000)", seed=1).draws["z"]
+    assert [draws.mean(), draws.std()] == pytest.approx([30, 2], abs=0.2)

@@ -68,7 +68,7 @@ def _node_names(graph: FactorGraph, elements: Sequence[int]) -> dict[int, str]:
         if element not in names:
             own = element < graph.element_count
             name = graph.element_name(element) if own else f"step_{element - graph.element_count}"
-            name = re.sub(r"\W+", "_", name.removesuffix("]"))
+            name = re.sub(r"\W+", "_", re.sub(r"-(?=\d)", "minus", name.removesuffix("]")))
             while name in taken:
                 name += "_"
             taken.add(name)
