@@ -71,7 +71,7 @@ def binary_cuts(_: Inputs) -> Iterator[Row]:
         costs = noisy_costs(side, 2, noise)
         ours, theirs = partial(_ours, costs, None), partial(_pymaxflow, costs)
         check_agreement("binary cut", _energy(costs, ours()), _energy(costs, theirs()), 0)
-        times = best_seconds(ours, patience=1), best_seconds(theirs, patience=1)
+        times = best_seconds(ours, patience=2), best_seconds(theirs, patience=2)
         yield Row(
             "Binary cut", f"{side} x {side}, noise {noise}", times[0], "PyMaxflow", times[1], 2
         )

@@ -112,3 +112,18 @@ def test_a_filter_does_not_read_ahead_in_a_factor_on_a_static_variable():
     assert found["mu"].mean == pytest.approx(truth)
     stream = pgmlang.loads(text).stream("filter(mu, x)")
     assert [stream.update(y=own, z=0.0)["mu"].mean for own in y] == pytest.approx(truth)
+
+
+def test_a_fault_in_a_setting_that_has_no_weight_is_none():
+    text = """
+    k ~ Categorical([0.2, 0.3, 0.5])
+    energy [0.0, 1.0][k]
+    level ~ Normal(k, 1)
+    data y: real = 0.5
+    y ~ Normal(level, 1)
+    """
+    share = 0.3 / np.e / (0.2 + 0.3 / np.e)
+    found = pgmlang.loads(text + "require k < 2").query("marginal(k, level)")
+    assert found["k"].probs == pytest.approx([1 - share, share, 0])
+    with pytest.raises(pgmlang.ModelError, match="out of range"):
+        pgmlang.loads(text).query("marginal(k, level)")

@@ -128,3 +128,26 @@ def test_no_single_change_improves_icm_and_annealing_is_no_worse(seed):
     near = (case.all != answer["x"]).sum(axis=1) <= 1
     assert case.least(near) == pytest.approx(-answer.log_score)
     assert case.ask("annealing(iterations = 100)").log_score >= answer.log_score - 1e-9
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_pair_that_forbids_whole_rows_or_columns(seed):
+    random = np.random.default_rng(seed)
+    own, pair = random.normal(0, 2, (3, 2)), random.normal(0, 3, (2, 2))
+    allowed = np.outer(*np.array([[1, 0], [0, 1], [1, 1]])[[seed % 2, seed % 3]])
+    allowed = allowed.T if seed % 5 < 2 else allowed
+    text = """
+    data own[3, 2]: real
+    data weight[2, 2]: real
+    var x[3]: 0..1
+    for i in 0..<3 { energy own[i, x[i]] }
+    factor weight[x[0], x[1]]
+    energy 1.5 * (x[1] != x[2])
+    """
+    model = pgmlang.loads(text, {"own": own, "weight": allowed * np.exp(-pair)})
+    least = min(
+        own[range(3), x].sum() + pair[x[:2]] + 1.5 * (x[1] != x[2])
+        for x in np.ndindex(2, 2, 2)
+        if allowed[x[:2]]
+    )
+    assert model.query("map()", using="graph_cut").log_score == pytest.approx(-least)

@@ -13,7 +13,7 @@ from pgmlang.inference.optimisation import proofs
 from pgmlang.inference.optimisation.binary import goers
 from pgmlang.inference.optimisation.moves import Descent
 from pgmlang.inference.optimisation.progress import Best, Job
-from pgmlang.views.pairwise.field import Couplings, Field, FieldBuilder, Indices, capped
+from pgmlang.views.pairwise.field import Couplings, Edges, Field, FieldBuilder, Indices, capped
 
 _SECONDS_TO_START, _SECONDS_PER_EDGE = 2e-3, 1e-7
 _BYTES_PER_NODE, _BYTES_PER_EDGE = 70, 64
@@ -91,7 +91,24 @@ def _binary_cut(field: Field, reversed_: Indices, context: Context) -> Indices:
     if field.unary.max(initial=0) == np.inf:
         held = np.isinf(field.unary).any(axis=0)
         stay[held] = go[held] = field.unary[:, held].argmin(axis=0)
-    return np.where(goers(field.unary, field.softened(), stay, go, context), go, stay)
+    return np.where(goers(field.unary, _softened_pairs(field), stay, go, context), go, stay)
+
+
+def _softened_pairs(field: Field) -> Edges:
+    """A table that forbids a whole row or column stays submodular only if its penalties add up."""
+    edges = field.softened()
+    if not field.couplings.hard:
+        return edges
+    square = (edges.sizes[edges.first] == 2) & (edges.sizes[edges.second] == 2)
+    places = np.unique(edges.start[square])[:, None, None] + np.arange(4).reshape(2, 2)
+    tables = field.couplings.edges.costs[places]
+    rows, columns = (np.isinf(tables).all(axis, keepdims=True) for axis in (2, 1))
+    tables = np.where(rows, tables[:, ::-1], tables)
+    tables = np.where(columns, tables[:, :, ::-1], tables)
+    penalties = field.span * (1.0 * rows + columns)
+    pinning = penalties.any(axis=(1, 2))
+    edges.costs[places[pinning]] = (np.nan_to_num(tables, posinf=0) + penalties)[pinning]
+    return edges
 
 
 def _links_per_edge(couplings: Couplings) -> int:

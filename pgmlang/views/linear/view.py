@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.base.arrays import Bools, Floats, Ints
+from pgmlang.base.errors import ModelError
 from pgmlang.expr.evaluate import DTYPES, Rows
 from pgmlang.expr.nodes import Expr
 from pgmlang.graph.dependencies import Dependencies, variables_read
@@ -104,10 +105,27 @@ class LinearView:
             values = self.rows(numbers).expand(definition.plate).value(definition.value).T
             agrees &= ~(np.abs(numbers[:, elements] - values) > 0).any(axis=1)
             numbers[:, elements] = values
+        return self._fixed_weights(numbers, np.where(agrees, 0.0, -np.inf), self.fixed)
+
+    def _fixed_weights(
+        self, numbers: Floats, so_far: Floats, statements: Sequence[Weighted]
+    ) -> Floats:
+        """A fault counts only in a copy to which the other statements give some weight."""
         collector, root = Collector(numbers, np.zeros(0, np.int64)), self.rows(numbers)
-        for statement in self.fixed:
-            collector.add_log_weight(statement.form, root.expand(statement.family.plate))
-        return np.where(agrees, collector.log_scale, -np.inf)
+        faults = []
+        for statement in statements:
+            try:
+                collector.add_log_weight(statement.form, root.expand(statement.family.plate))
+            except ModelError as fault:
+                faults.append((statement, fault))
+        logs: Floats = so_far + collector.log_scale
+        possible = logs > -np.inf
+        if faults and possible.all():
+            raise faults[0][1]
+        if faults and possible.any():
+            faulty = [statement for statement, _ in faults]
+            logs[possible] = self._fixed_weights(numbers[possible], logs[possible], faulty)
+        return logs
 
     def bind(self, numbers: Floats, free: Ints) -> Quadratic:
         """The rest of the log weight, as a function of the elements `free` of each copy."""
