@@ -38,7 +38,11 @@ def growth(inputs: Inputs) -> Iterator[Row]:
 def first_run(inputs: Inputs) -> Iterator[Row]:
     for name in (name for name in WORKLOADS if name.split(",")[0] in _FAMILIES):
         with tempfile.TemporaryDirectory(dir=inputs.scratch) as empty:
-            caches = {"NUMBA_CACHE_DIR": empty, "PGMLANG_CACHE": empty}
+            caches = {
+                "NUMBA_CACHE_DIR": empty,
+                "PGMLANG_CACHE": empty,
+                "PGMLANG_KERNELS": "compiled",
+            }
             command = [sys.executable, "-c", _FIRST_RUN, name]
             seconds = float(subprocess.check_output(command, env=os.environ | caches))
         yield Row("Compiling, with empty caches", name, seconds, "the limit", 10, 1)

@@ -1,17 +1,20 @@
 """The resident memory of long streams, at their end and after their first tenth."""
 
 import itertools
+import multiprocessing
 import os
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
 import pgmlang
 from benchmarks.harness import Disagreement, Row
 from benchmarks.inputs import Inputs
+from pgmlang.base.kernel import policy
 
 _LEVEL = """
 data y[T]: real
@@ -59,8 +62,15 @@ def _row(work: str, name: str, count: int, early: float, late: float) -> Row:
 
 
 def stream_memory(inputs: Inputs) -> Iterator[Row]:
+    """In a fresh process, where memory that other rows freed cannot hide growth."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield from pool.submit(_stream_rows, inputs.updates).result()
+
+
+def _stream_rows(updates: int) -> list[Row]:
+    policy.mode, rows = "compiled", []
     for name, text, shorter in _KINDS:
-        count = max(inputs.updates // shorter, 1000)
+        count = max(updates // shorter, 1000)
         stream, early = pgmlang.loads(text).stream(using=name, seed=0), 0.0
         for reading in _readings(count):
             answer = stream.update(y=reading)
@@ -68,7 +78,8 @@ def stream_memory(inputs: Inputs) -> Iterator[Row]:
                 early = _megabytes()
         if not np.isfinite(answer.log_evidence):
             raise Disagreement(f"{name}: the stream's log evidence is {answer.log_evidence}")
-        yield _row("Memory of `stream.update`", name, count, early, _megabytes())
+        rows.append(_row("Memory of `stream.update`", name, count, early, _megabytes()))
+    return rows
 
 
 def piped_memory(inputs: Inputs) -> Iterator[Row]:
