@@ -77,12 +77,11 @@ def _constant_definition(setting: Setting, numbers: Floats) -> Definition:
 
 
 def _without_definitions(graph: FactorGraph, tables: Tables, forced: Bools) -> Tables:
-    defines = tables.child if tables.defines is None else tables.defines
-    for element in np.setdiff1d(np.flatnonzero(forced), defines):
+    for element in np.setdiff1d(np.flatnonzero(forced), tables.defined):
         name = graph.element_name(int(element))
         message = f"{name} has no distribution of its own for `do` to replace"
         raise EvidenceError(message, hint="in an undirected model, use `given`")
-    return tables.take(np.flatnonzero((defines < 0) | ~forced[defines]))
+    return tables.take(np.flatnonzero((tables.defined < 0) | ~forced[tables.defined]))
 
 
 def with_replicas(

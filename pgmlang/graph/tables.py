@@ -108,6 +108,11 @@ class Tables(Derivable):
     def __len__(self) -> int:
         return len(self.value_start)
 
+    @property
+    def defined(self) -> Ints:
+        """The element that each factor defines, or -1."""
+        return self.child if self.defines is None else self.defines
+
     def table(self, factor: int) -> Floats:
         """One factor's logs, with an axis for each element of its scope."""
         shape = self.sizes[self.scopes[factor]]

@@ -40,6 +40,11 @@ class Variable:
     values: Floats | None = None  # data (NaN where unobserved) or a param's start, as numbers
 
     @property
+    def is_computed_integer(self) -> bool:
+        """Its states are the values that it is found to take, since it has no finite type."""
+        return self.role == "deterministic" and self.domain.kind == "int"
+
+    @property
     def shape(self) -> Shape:
         return tuple(axis.size for axis in self.axes)
 

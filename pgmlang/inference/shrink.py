@@ -111,7 +111,7 @@ def _restricted(tables: Tables, factors: Ints, live: LiveStates) -> Tables | Non
         np.concatenate([tables.logs, copies]),
         child,
         tables.functional[factors] & (child >= 0),
-        (tables.child if tables.defines is None else tables.defines)[factors],
+        tables.defined[factors],
     )
 
 

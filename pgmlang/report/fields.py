@@ -100,7 +100,6 @@ def axes_in(answer: Answer, graph: FactorGraph, name: str) -> Sequence[Axis]:
         return ()
     if answer.parameters is None or (tables := graph.tables) is None:
         return graph.by_name[name].axes
-    defines = tables.child if tables.defines is None else tables.defines
-    table = int(np.argmax(defines == graph.by_name[name].first))
+    table = int(np.argmax(tables.defined == graph.by_name[name].first))
     family = (graph.variables[element] for element in tables.scopes[table])
     return [Axis(len(v.domain.states), f"{v.name}_state", v.domain) for v in family]

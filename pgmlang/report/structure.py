@@ -43,8 +43,7 @@ def model_graph(graph: FactorGraph) -> Any:
             plate = max((found.nodes[name]["plate"] for name in read), key=len) if looped else ()
             factors.append((family.statement, plate, read))
     if (tables := graph.tables) is not None:
-        defines = tables.child if tables.defines is None else tables.defines
-        for factor, child in enumerate(defines.tolist()):
+        for factor, child in enumerate(tables.defined.tolist()):
             read = [graph.element_name(e) for e in tables.scopes[factor].tolist() if e != child]
             if child >= 0:
                 found.add_edges_from((name, graph.element_name(child)) for name in read)

@@ -28,7 +28,7 @@ class Definitions(NamedTuple):
     @staticmethod
     def of(problem: FiniteProblem) -> "Definitions":
         tables, factors = problem.tables, problem.factors
-        children = (tables.child if tables.defines is None else tables.defines)[factors]
+        children = tables.defined[factors]
         # A function whose child has lost some states is no longer marked as one.
         kept = (children >= 0) & (tables.functional[factors] | (tables.child[factors] < 0))
         candidates = np.zeros(len(tables.sizes), np.bool_)

@@ -102,10 +102,7 @@ def _standard_quantile(
 
 def has_states(variable: Variable) -> bool:
     """An integer here is computed from switches, so it has few values though it has no type."""
-    return variable.domain.finite or (variable.role, variable.domain.kind) == (
-        "deterministic",
-        "int",
-    )
+    return variable.domain.finite or variable.is_computed_integer
 
 
 def listed(variable: Variable, numbers: Floats) -> Domain:

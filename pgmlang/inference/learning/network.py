@@ -38,12 +38,11 @@ def conditional_tables(graph: FactorGraph) -> Tables:
     """Each variable's table, in the order of the variables, with the logs end to end."""
     tables = graph.tables
     assert tables is not None
-    defines = tables.child if tables.defines is None else tables.defines
     if not all(variable.top_level for variable in graph.variables):
         raise NotApplicable("it has noisy-MAX nodes; convert it to .bif to learn their full tables")
-    if not np.array_equal(np.sort(defines), np.arange(graph.element_count)):
+    if not np.array_equal(np.sort(tables.defined), np.arange(graph.element_count)):
         raise NotApplicable("only a network with one conditional table to a variable can be learnt")
-    tables = tables.take(defines.argsort())
+    tables = tables.take(tables.defined.argsort())
     entries = tables.scopes.entries(tables.sizes).astype(np.int64)
     logs = tables.logs[ranges(tables.value_start, entries)]
     none = np.zeros(len(tables), bool)

@@ -206,7 +206,7 @@ class _Reading:
             with np.errstate(invalid="ignore"):
                 found = np.quantile(trace, QUANTILES, -1, weights=summary.weights, method=method)
             marginal.quantiles = dict(zip(map(str, QUANTILES), map(plain, found), strict=True))
-            if target.variable.role == "deterministic" and domain.kind == "int":
+            if target.variable.is_computed_integer:
                 self._list_states(marginal, trace)
         return marginal
 

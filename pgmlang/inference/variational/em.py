@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -58,18 +59,17 @@ def _e_step(likelihood: Likelihood, values: Values, request: Request) -> EStep:
         return FiniteEStep(likelihood, values, request, _messages)
     if name != "auto":
         raise NotApplicable(f"an E-step by {name} needs all that is hidden to be finite")
-    propagated = None
+    by_ep = cache(partial(_by_ep, likelihood, values, request))
     with suppress(NotApplicable):
-        propagated = _by_ep(likelihood, values, request)
-    # A bound shrinks the spreads that it learns, so it is second choice unless it was asked for.
-    if propagated and not request.named and _suits_differences(propagated, likelihood, request):
-        return propagated
+        # A bound shrinks the spreads that it learns, so it is second choice unless asked for.
+        if not request.named and _suits_differences(by_ep(), likelihood, request):
+            return by_ep()
     try:
         return _by_vmp(likelihood, values, request)
     except NotApplicable:
-        if propagated is None:
-            raise
-        return propagated
+        with suppress(NotApplicable):
+            return by_ep()
+        raise
 
 
 def _suits_differences(e_step: EStep, likelihood: Likelihood, request: Request) -> bool:
